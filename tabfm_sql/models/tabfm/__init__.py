@@ -1,0 +1,1 @@
+"""TabFM: its checkpoints, its network and the ensemble around it."""
