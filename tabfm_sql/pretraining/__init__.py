@@ -1,0 +1,1 @@
+"""The synthetic prior and the training loop behind tabfm-mini."""
