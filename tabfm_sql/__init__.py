@@ -1,0 +1,40 @@
+"""Predictions from one line of DuckDB SQL, with no training.
+
+con = tabfm_sql.connect()
+con.sql("FROM AI_PREDICT('tabfm-mini', customers, prospects, label_col := 'churned')")
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import duckdb
+
+from tabfm_sql import settings
+from tabfm_sql.functions.connection import add_macros, add_udfs
+
+__version__ = "0.1.0"
+__all__ = ["connect", "register"]
+
+
+def connect(
+    *args: Any, device: str | None = None, cache_size: str | int | None = None, **kwargs: Any
+) -> duckdb.DuckDBPyConnection:
+    """``duckdb.connect``, with the functions added. See `register` for the two settings."""
+    settings.configure(device, cache_size)
+    return register(duckdb.connect(*args, **kwargs))
+
+
+def register(
+    con: duckdb.DuckDBPyConnection,
+    *,
+    device: str | None = None,
+    cache_size: str | int | None = None,
+) -> duckdb.DuckDBPyConnection:
+    """Add the functions to an open connection and to its future cursors, and return it.
+
+    ``device`` ('cpu', 'cuda', 'cuda:1') and ``cache_size`` ('4GB') hold for the whole process.
+    """
+    settings.configure(device, cache_size)
+    add_udfs(con)
+    return add_macros(con)

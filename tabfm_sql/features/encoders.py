@@ -1,0 +1,108 @@
+"""Encoders turn one column into the numbers that a model reads: [rows, width], NaN for missing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from tabfm_sql.arrays import Floats
+from tabfm_sql.features.frame import Column
+from tabfm_sql.features.readers import CategoryReader
+
+Reader = Callable[[Column], Floats]
+
+DAY = 86_400
+OUTLIER_GAP = 100
+
+
+class Encoder(Protocol):
+    role: str
+
+    def __call__(self, column: Column) -> Floats: ...
+
+
+class Number:
+    """The value itself, unless it lies so far out that it would flatten all the others."""
+
+    role = "number"
+
+    def __init__(self, read: Reader, values: Floats) -> None:
+        self._read = read
+        self._tame = Tamer(values)
+
+    def __call__(self, column: Column) -> Floats:
+        return self._tame(self._read(column))[:, None]
+
+
+class Flag:
+    """For a column that holds one value or nothing: whether the value is there."""
+
+    role = "flag"
+
+    def __init__(self, read: Reader, value: float) -> None:
+        self._read, self._value = read, value
+
+    def __call__(self, column: Column) -> Floats:
+        return (self._read(column) == self._value).astype(np.float64)[:, None]
+
+
+class Category:
+    role = "category"
+
+    def __init__(self, read: CategoryReader) -> None:
+        self._read = read
+
+    def __call__(self, column: Column) -> Floats:
+        return self._read(column)[:, None]
+
+
+class Instant:
+    """Seconds since 1970, year, month, day and weekday, in UTC. Missing is the context's mean."""
+
+    role = "date"
+
+    def __init__(self, read: Reader, values: Floats) -> None:
+        self._read = read
+        self._tame = Tamer(values)
+        self._mean = np.nanmean(self._tame(values))
+
+    def __call__(self, column: Column) -> Floats:
+        seconds = self._read(column)
+        seconds = np.where(np.isnan(seconds), self._mean, seconds)
+        tame = self._tame(seconds)
+        days = (seconds // DAY).astype("datetime64[D]")
+        months = days.astype("datetime64[M]")
+        year = (tame // DAY).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+        day, weekday = (days - months).astype(int) + 1, (days.astype(int) + 3) % 7
+        return np.column_stack([tame, year, months.astype(int) % 12 + 1, day, weekday])
+
+
+class Tamer:
+    """Keeps a column's ordinary values apart when a few others, such as 1e300, are far away.
+
+    Values beyond a hundredfold gap are drawn in, in order. Other columns pass unchanged, but for a
+    change of unit where their squares would not fit in a double.
+    """
+
+    def __init__(self, values: Floats) -> None:
+        distinct = np.unique(values[~np.isnan(values)])
+        self._centre = distinct[(len(distinct) - 1) // 2]
+        reach = np.sort(np.abs(distinct / 2 - self._centre / 2))  # halved, so as not to overflow
+        first = max(len(reach) - max(3, len(reach) // 10 + 1), len(reach) // 2, 1)
+        gaps = np.flatnonzero(reach[first + 1 :] / OUTLIER_GAP > reach[first:-1])
+        self._limit = reach[first + gaps[0]] if len(gaps) else None
+        size = self._limit or reach[-1]
+        self._unit = 1.0 if size == 0 or 1e-100 < size < 1e100 else size
+
+    def __call__(self, values: Floats) -> Floats:
+        if self._limit is not None:
+            offset = values / 2 - self._centre / 2
+            excess = np.log(np.maximum(np.abs(offset), self._limit)) - np.log(self._limit)
+            drawn_in = self._centre + 2 * np.copysign(self._limit, offset) * (
+                1 + np.tanh(excess / 8)
+            )
+            values = np.where(excess > 0, drawn_in, values)
+        with np.errstate(over="ignore"):
+            return np.clip(values / self._unit, -1e150, 1e150)

@@ -1,0 +1,140 @@
+"""What a column of many categories, or of free text, says about the label.
+
+A code among thousands means nothing to the network, so it reads an estimate of the label instead.
+A context row's estimate is made without its own fold. Otherwise the estimate would contain the
+row's label, and the network would trust it far more than it deserves on new rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from tabfm_sql.arrays import Floats, Ints
+from tabfm_sql.features.frame import Column
+from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
+from tabfm_sql.features.spelling import plain
+
+FOLDS = 10
+SMOOTHING = 2.0  # rows' worth of the overall mean in each category's estimate
+MAX_NGRAMS = 4096
+MAX_CHARACTERS = 1000
+TOPICS = 4
+
+
+class Evidence(Protocol):
+    """Each method gives ([rows, any] plain features, [rows, outputs] estimates less the mean).
+
+    ``targets`` is [rows, outputs]: one-hot classes, or the standardised target.
+    """
+
+    role: str
+
+    def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]: ...
+
+    def __call__(self, column: Column) -> tuple[Floats, Floats]: ...
+
+
+def _held_out(folds: Ints) -> Iterator[Ints]:
+    return (np.flatnonzero(folds == fold) for fold in np.unique(folds))
+
+
+class TargetStatistics:
+    """A category's smoothed mean label, and how many rows stand behind it.
+
+    scikit-learn's TargetEncoder shrinks towards each fold's own mean, which tells the network a
+    row's fold, and it does not give the counts.
+    """
+
+    role = "many categories"
+
+    def __init__(self, column: Column) -> None:
+        self._read = CategoryReader(column, min_rows=1)
+
+    def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
+        codes, centred = self._read(column).astype(int), targets - targets.mean(0)
+        self._counts, self._sums = self._tally(codes, centred)
+        support, estimates = np.empty((len(codes), 1)), np.empty_like(centred)
+        for held in _held_out(folds):
+            counts, sums = self._tally(codes[held], centred[held])
+            support[held], estimates[held] = _estimate(
+                (self._counts - counts)[codes[held]], (self._sums - sums)[codes[held]]
+            )
+        return support, estimates
+
+    def __call__(self, column: Column) -> tuple[Floats, Floats]:
+        codes = self._read(column).astype(int)
+        # NULL is a category like any other, in the last row. An unseen value has no evidence.
+        known = ((codes >= 0) | np.asarray(column.values.is_null()))[:, None]
+        return _estimate(self._counts[codes] * known, self._sums[codes] * known)
+
+    def _tally(self, codes: Ints, centred: Floats) -> tuple[Floats, Floats]:
+        size = len(self._read.codes) + 1
+        counts, sums = np.zeros((size, 1)), np.zeros((size, centred.shape[1]))
+        np.add.at(counts, codes, 1)
+        np.add.at(sums, codes, centred)
+        return counts, sums
+
+
+def _estimate(counts: Floats, sums: Floats) -> tuple[Floats, Floats]:
+    return np.log1p(counts), np.where(counts > 0, sums / (counts + SMOOTHING), 0)
+
+
+class NGrams:
+    """A ridge regression on the text's character n-grams, and their main directions."""
+
+    role = "text"
+
+    def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
+        from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+        from sklearn.utils.extmath import randomized_svd
+
+        self._vectorizer = TfidfVectorizer(
+            analyzer="char_wb", ngram_range=(3, 4), max_features=MAX_NGRAMS, sublinear_tf=True
+        ).fit([_clean(text) for text in counts_of(column.values)])
+        grams = self._grams(column)
+        self._topics = randomized_svd(grams, min(TOPICS, *grams.shape), random_state=0)[2].T
+        self._weights, estimates = _ridge(grams, targets - targets.mean(0), folds)
+        return grams @ self._topics, estimates
+
+    def __call__(self, column: Column) -> tuple[Floats, Floats]:
+        grams = self._grams(column)
+        return grams @ self._topics, grams @ self._weights
+
+    def _grams(self, column: Column) -> Any:
+        texts = [""]
+
+        def number(text: object) -> int:
+            texts.append(_clean(str(text)))
+            return len(texts) - 1
+
+        rows = map_distinct(column.values, number, null=0).astype(int)
+        return self._vectorizer.transform(texts)[rows]
+
+
+def _clean(text: str) -> str:
+    return plain(text[:MAX_CHARACTERS])
+
+
+def _ridge(grams: Any, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
+    """Weights from all rows, and each fold's estimates from the others, by one factorisation."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    rows, width = grams.shape
+    x = grams.astype(np.float32).toarray()
+    penalty = 0.5
+    if rows <= width:
+        inverse = cho_solve(cho_factor(x @ x.T + penalty * np.eye(rows, dtype="f")), x)
+    else:
+        inverse = cho_solve(cho_factor(x.T @ x + penalty * np.eye(width, dtype="f")), x.T).T
+    weights = inverse.T @ targets
+    residuals = targets - grams @ weights
+    estimates = np.empty_like(targets)
+    for held in _held_out(folds):
+        leverage = grams[held] @ inverse[held].T
+        estimates[held] = targets[held] - np.linalg.solve(
+            np.eye(len(held)) - leverage, residuals[held]
+        )
+    return weights, estimates

@@ -1,0 +1,107 @@
+"""Rows as flat Arrow columns that remember their SQL types."""
+
+from __future__ import annotations
+
+import hashlib
+import string
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfm_sql.errors import DataError, quote_name
+
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def fold(name: str) -> str:
+    """Names are equal, as in DuckDB, when they differ only in the case of ASCII letters."""
+    return name.translate(_LOWER)
+
+
+class Kind(Enum):
+    """What SQL's types come down to, with the Arrow type of a column's values."""
+
+    INTEGER = "an integer type, or a decimal without places"
+    FRACTION = "a finite or infinite float64, or a decimal; NaN is NULL"
+    BOOLEAN = "int8"
+    TEXT = "string"
+    UUID = "string in the usual form"
+    INSTANT = "float64 seconds since 1970 in UTC"
+    DURATION = "float64 seconds"
+    OTHER = "int8 zeros, which tell only which rows are NULL"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    path: tuple[str | int, ...]  # a column's name, then a STRUCT's field or an ARRAY's position
+    sql_type: str
+    kind: Kind
+    values: pa.Array
+
+    @property
+    def name(self) -> str:
+        """The name of the SQL column that this is, or is part of."""
+        return str(self.path[0])
+
+    @cached_property
+    def key(self) -> tuple[str | int, ...]:
+        return tuple(fold(step) if isinstance(step, str) else step for step in self.path)
+
+    @property
+    def sql(self) -> str:
+        """The expression that gives these values."""
+        steps = (f".{quote_name(s)}" if isinstance(s, str) else f"[{s}]" for s in self.path)
+        return "".join(steps)[1:]
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self.values.null_count == len(self.values))
+
+    def refuse(self, cause: str, fix: str) -> DataError:
+        return DataError(f"Column {self.sql} {cause}. {fix}.")
+
+
+class Frame:
+    def __init__(self, columns: Iterable[Column], rows: int) -> None:
+        self.columns = {column.key: column for column in columns}
+        self.rows = rows
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.values.nbytes for column in self.columns.values())
+
+    def named(self, name: str) -> list[Column]:
+        """The column of that name, or its parts."""
+        name = fold(name)
+        return [column for key, column in self.columns.items() if key[0] == name]
+
+    def take(self, rows: np.ndarray) -> Frame:
+        at = pa.array(rows)
+        taken = (replace(column, values=column.values.take(at)) for column in self.columns.values())
+        return Frame(taken, len(rows))
+
+    def order(self, first: Iterable[Column] = ()) -> np.ndarray:
+        """Row numbers sorted by content, so the same whatever order the rows came in."""
+        columns = dict.fromkeys([*first, *self.columns.values()])
+        table = pa.table({str(i): column.values for i, column in enumerate(columns)})
+        by = [(name, "ascending") for name in table.column_names]
+        return np.asarray(pc.sort_indices(table, by), dtype=np.int64)
+
+    def sha256(self) -> str:
+        """A digest of the names, the types and the rows in any order."""
+        digest = hashlib.sha256()
+        for column in self.take(self.order()).columns.values():
+            values = column.values.drop_null()  # what lies under a NULL is arbitrary
+            digest.update(repr((column.key, column.kind.name, str(values.type))).encode())
+            digest.update(np.packbits(np.asarray(column.values.is_valid())).tobytes())
+            if pa.types.is_large_string(values.type):
+                digest.update(np.asarray(pc.binary_length(values)).tobytes())
+                digest.update("".join(values.to_pylist()).encode())
+            elif len(values):
+                digest.update(values.buffers()[1][: len(values) * values.type.byte_width])
+        return digest.hexdigest()

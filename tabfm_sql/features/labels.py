@@ -1,0 +1,138 @@
+"""The label column: which task it poses, and its values as a model reads them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfm_sql.arrays import Flags, Floats
+from tabfm_sql.errors import LimitError, quote_text
+from tabfm_sql.features.frame import Column, Frame, Kind
+from tabfm_sql.features.readers import NumberReader, counts_of
+from tabfm_sql.features.spelling import plain
+from tabfm_sql.features.text_meaning import FEW_VALUES, hidden_reader
+from tabfm_sql.limits import MAX_CLASSES
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+_NAME_A_TASK = "Write task := 'regression' for amounts, or task := 'classification' for codes"
+
+
+@dataclass(frozen=True)
+class Target:
+    values: np.ndarray  # class codes from 0, or float64 amounts
+    classes: int  # 0 for regression
+
+    def matrix(self) -> Floats:
+        """[rows, outputs]: one-hot classes, or standardised amounts."""
+        if self.classes:
+            return (self.values[:, None] == np.arange(self.classes)).astype(np.float64)
+        centre, spread = centre_and_spread(self.values)
+        return np.asarray((self.values[:, None] - centre) / spread)
+
+
+def centre_and_spread(amounts: Floats) -> tuple[float, float]:
+    """The mean and standard deviation, also where the squares would not fit in a double."""
+    unit = np.abs(amounts).max() or 1.0
+    return float((amounts / unit).mean() * unit), float((amounts / unit).std() * unit) or 1.0
+
+
+def label_column(frame: Frame, name: str, task: str | None) -> Column:
+    """The label, with NULL for each row that has none. Text that is to be regressed is parsed."""
+    column, *_ = frame.named(name)
+    if len(column.path) > 1 or (column.kind is Kind.OTHER and not column.is_empty):
+        whole = replace(column, path=column.path[:1])
+        example = column.sql if len(column.path) > 1 else f"{column.sql}::VARCHAR"
+        raise whole.refuse(
+            "is nested or binary, so it cannot be the label",
+            f"Predict one value, such as {example}",
+        )
+    if column.kind in (Kind.INSTANT, Kind.DURATION):
+        raise column.refuse(
+            f"is {column.sql_type}, which cannot be the label",
+            f"Predict a number instead, such as epoch({column.sql})"
+            + (f" or date_diff('day', start, {column.sql})" if column.kind is Kind.INSTANT else ""),
+        )
+    if pa.types.is_floating(column.values.type) and pc.any(pc.is_inf(column.values)).as_py():
+        raise column.refuse(
+            "is the label and holds infinity", f"Leave those rows out: WHERE isfinite({column.sql})"
+        )
+    if task == REGRESSION and column.kind in (Kind.TEXT, Kind.UUID) and not column.is_empty:
+        read = hidden_reader(column)
+        amounts = (read if isinstance(read, NumberReader) else NumberReader("VARCHAR"))(column)
+        return replace(column, kind=Kind.FRACTION, values=pa.array(amounts, from_pandas=True))
+    if column.kind is Kind.TEXT:
+        blank = pc.equal(pc.utf8_trim_whitespace(column.values), "")
+        return replace(column, values=pc.if_else(blank, None, column.values))
+    return column
+
+
+def is_labelled(label: Column) -> Flags:
+    return np.asarray(label.values.is_valid())
+
+
+def choose_task(label: Column, task: str | None) -> str:
+    """The task that ``label``, which has no NULL, poses. Refuses where it could be either."""
+    if task == REGRESSION or (task is None and label.kind is Kind.FRACTION):
+        return REGRESSION
+    rows, distinct = len(label.values), pc.count_distinct(label.values).as_py()
+    if task is None and label.kind is Kind.INTEGER:
+        if 3 <= distinct <= MAX_CLASSES and distinct < rows / 2:
+            raise label.refuse(
+                f"is the label and holds {distinct:,} different whole numbers, "
+                "which could be amounts or codes",
+                _NAME_A_TASK,
+            )
+        if distinct != 2:
+            return REGRESSION
+        if max(map(abs, counts_of(label.values))) > 2**53:
+            raise label.refuse(
+                "holds codes too long for a DOUBLE", "Write task := 'classification'"
+            )
+    if task is None and label.sql_type == "VARCHAR":
+        _check_text_classes(label, distinct)
+    if distinct == rows > 2 and label.kind in (Kind.TEXT, Kind.UUID):
+        raise label.refuse(
+            "is the label and is different in every row, so it looks like an id",
+            "Name the column to predict with label_col, or write task := 'regression' for amounts",
+        )
+    if distinct > MAX_CLASSES:
+        raise LimitError(
+            f"Column {label.sql} has {distinct:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Group the rare ones, or write task := 'regression' for amounts."
+        )
+    return CLASSIFICATION
+
+
+def _check_text_classes(label: Column, distinct: int) -> None:
+    if distinct > FEW_VALUES and isinstance(hidden_reader(label), NumberReader):
+        raise label.refuse("is the label and holds numbers as text", _NAME_A_TASK)
+    spellings: dict[str, str] = {}
+    for text in counts_of(label.values) if distinct <= MAX_CLASSES else ():
+        other = spellings.setdefault(plain(text), text)
+        # Short codes, such as 'a' and 'A', may well differ by case alone.
+        if other != text and (
+            len(plain(text)) > 2 or other.strip() == text.strip() or distinct < 5
+        ):
+            raise label.refuse(
+                f"is the label and holds both {quote_text(other)} and {quote_text(text)}",
+                f"Write lower(trim({label.sql})) if they are one class, "
+                "or task := 'classification' if they are two",
+            )
+
+
+class Labels:
+    """The labels of one context. ``classes`` are in sorted order, as text that casts back."""
+
+    def __init__(self, label: Column, task: str) -> None:
+        self.classes: list[str] = []
+        if task == REGRESSION:
+            self.target = Target(NumberReader(label.sql_type)(label), 0)
+            return
+        distinct = pc.unique(label.values).sort()
+        shown = distinct.cast(pa.bool_()) if label.kind is Kind.BOOLEAN else distinct
+        self.classes = shown.cast(pa.string()).to_pylist()
+        codes = np.asarray(pc.index_in(label.values, distinct), dtype=np.int64)
+        self.target = Target(codes, len(distinct))

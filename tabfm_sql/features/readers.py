@@ -1,0 +1,209 @@
+"""Readers turn a column of either side into float64, with NaN for a missing cell.
+
+A reader is fitted on the context's column. It reads each cell without regard to the others in its
+batch, and casts a query column of another type where nothing is lost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfm_sql.arrays import Floats
+from tabfm_sql.errors import DataError, quote_text
+from tabfm_sql.features import text_dates, text_numbers
+from tabfm_sql.features.frame import Column, Kind
+from tabfm_sql.features.spelling import TRUTH, has_digit, means_missing, plain
+
+NUMERIC = (Kind.INTEGER, Kind.FRACTION, Kind.BOOLEAN)
+TEXTUAL = (Kind.TEXT, Kind.UUID)
+UNKNOWN = -1.0  # the code of a category that is NULL, unseen or seen once
+_EXACT = Context(prec=80)
+
+
+def counts_of(values: pa.Array) -> dict[Any, int]:
+    """How often each value occurs, NULL aside, in order of value."""
+    distinct, counts = pc.value_counts(values.drop_null()).flatten()
+    return dict(sorted(zip(distinct.to_pylist(), counts.to_pylist(), strict=True)))
+
+
+def map_distinct(values: pa.Array, read: Callable[[Any], float], null: float = math.nan) -> Floats:
+    """``read`` of every cell, computed once for each distinct value."""
+    encoded = values.dictionary_encode()
+    table = np.array([*map(read, encoded.dictionary.to_pylist()), null], dtype=np.float64)
+    return table[np.asarray(encoded.indices.fill_null(-1))]
+
+
+def mismatch(column: Column, context_type: str) -> DataError:
+    return column.refuse(
+        f"is {column.sql_type} in the query but {context_type} in the context",
+        "Cast one side so that both mean the same",
+    )
+
+
+@dataclass(frozen=True)
+class NumberReader:
+    context_type: str
+    is_duration: bool = False
+    origin: int = 0  # subtracted exactly, from values too large for a double to tell apart
+    mark: str | None = None  # the decimal mark, if the context's text shows which it is
+    unit: str | None = None  # the currency or other unit that the context's text is in
+
+    @classmethod
+    def fit(cls, column: Column) -> NumberReader:
+        origin = 0
+        if column.kind in NUMERIC and not pa.types.is_floating(column.values.type):
+            rough = cls(column.sql_type)(column)
+            if not column.is_empty and abs(middle := np.nanmedian(rough)) > 1e12:
+                origin = int(middle)
+        return cls(column.sql_type, column.kind is Kind.DURATION, origin)
+
+    def __call__(self, column: Column) -> Floats:
+        if column.is_empty:
+            return np.full(len(column.values), np.nan)
+        if column.kind not in ((Kind.DURATION,) if self.is_duration else (*NUMERIC, Kind.TEXT)):
+            raise mismatch(column, self.context_type)
+        if column.kind is Kind.TEXT:
+            numbers = map_distinct(column.values, lambda text: self._read_text(text, column))
+        elif self.origin:
+            numbers = map_distinct(column.values, self._from_origin)
+        else:
+            numbers = column.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return np.where(np.isfinite(numbers), numbers, np.nan)
+
+    def _from_origin(self, value: Any) -> float:
+        return float(_EXACT.subtract(Decimal(value), self.origin))
+
+    def _read_text(self, text: str, column: Column) -> float:
+        shown = quote_text(text[:40])
+        number = text_numbers.parse_number(text)
+        if number is None:
+            if self.context_type == "BOOLEAN" and plain(text) in TRUTH:
+                return TRUTH[plain(text)]
+            # Where the context is typed, an unknown word is more likely another coding than a gap.
+            if means_missing(text) or (self.unit is not None and not has_digit(text)):
+                return math.nan
+            raise column.refuse(
+                f"is read as numbers, but holds {shown}",
+                f"Correct it, or write TRY_CAST({column.sql} AS DOUBLE) to treat it as missing",
+            )
+        if number.unit and (number.unit != self.unit) and (self.unit or not _is_money(number)):
+            raise column.refuse(
+                f"holds {shown}, which is in another unit than the context's numbers",
+                "Convert both sides to plain numbers in one unit",
+            )
+        if number.is_bare_whole:
+            return self._from_origin(text.strip().translate({0x2212: "-"}))
+        # '1.234' is what DuckDB would read it as, unless the context writes decimals with a comma.
+        mark = self.mark or ("," if number.with_point is None else ".")
+        value = number.with_point if mark == "." else number.with_comma
+        if value is None or (not self.mark and number.is_ambiguous and "," in text):
+            raise column.refuse(
+                f"holds {shown}, whose decimal mark is unclear", text_numbers.casts_to_write(column)
+            )
+        return value - self.origin
+
+
+def _is_money(number: text_numbers.Written) -> bool:
+    return number.unit != "%" and not number.has_word
+
+
+@dataclass(frozen=True)
+class InstantReader:
+    """Seconds since 1970 in UTC. A value without a zone counts as UTC."""
+
+    context_type: str
+    day_first: bool | None = None  # if the context's text shows it
+
+    def __call__(self, column: Column) -> Floats:
+        if column.kind is Kind.TEXT:
+            return map_distinct(column.values, lambda text: self._read_text(text, column))
+        if column.kind is not Kind.INSTANT and not column.is_empty:
+            raise mismatch(column, self.context_type)
+        return np.asarray(column.values.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+    def _read_text(self, text: str, column: Column) -> float:
+        if not has_digit(text):
+            return math.nan
+        date = text_dates.parse_date(text) or text_dates.WrittenDate(None, None)
+        day_first = date.month_first is None if self.day_first is None else self.day_first
+        seconds = date.day_first if day_first else date.month_first
+        if seconds is None or (self.day_first is None and date.is_ambiguous):
+            raise column.refuse(
+                f"is read as dates, but {quote_text(text[:40])} is not clearly one",
+                text_dates.casts_to_write(column),
+            )
+        return seconds
+
+
+class CategoryReader:
+    """Codes in sorted order for the values that the context has often enough, else UNKNOWN."""
+
+    def __init__(self, column: Column, min_rows: int = 2) -> None:
+        self._column_type, self._kind = column.sql_type, column.kind
+        counts = counts_of(column.values)
+        self._commonest: dict[str, str] = {}
+        if column.kind in TEXTUAL:
+            for text in sorted(counts, key=lambda text: -counts[text]):
+                self._commonest.setdefault(plain(text), text)
+        merged: Counter[Any] = Counter()
+        for value, count in counts.items():
+            merged[self._respell(value) if count == 1 else value] += count
+        self.seen = len(merged)
+        kept = sorted(value for value, count in merged.items() if count >= min_rows)
+        self.codes = {value: float(code) for code, value in enumerate(kept)}
+        self._values = list(merged)
+        self._by_number: dict[Any, Any] | None = None
+
+    def __call__(self, column: Column) -> Floats:
+        if column.is_empty:
+            return np.full(len(column.values), UNKNOWN)
+        if column.kind is self._kind or (column.kind in TEXTUAL and self._kind in TEXTUAL):
+            return map_distinct(column.values, self._code, UNKNOWN)
+        comparable = {column.kind, self._kind} <= {*NUMERIC, Kind.TEXT}
+        if not comparable or not self._numbers():
+            raise mismatch(column, self._column_type)
+        return map_distinct(column.values, lambda value: self._cast(value, column), UNKNOWN)
+
+    def _respell(self, value: Any) -> Any:
+        return self._commonest.get(plain(value), value) if self._commonest else value
+
+    def _code(self, value: Any) -> float:
+        if isinstance(value, str) and value not in self.codes:
+            return self.codes.get(self._respell(value), UNKNOWN)
+        if value not in self.codes and self._kind is Kind.FRACTION:  # DOUBLE against DECIMAL
+            return self.codes.get(self._numbers().get(_as_number(value), [None])[0], UNKNOWN)
+        return self.codes.get(value, UNKNOWN)
+
+    def _numbers(self) -> dict[Any, list[Any]]:
+        """The context's categories by what they are as numbers, such as 501 for '00501'."""
+        if self._by_number is None:
+            by_number: dict[Any, list[Any]] = {}
+            for value in self._values:
+                if (number := _as_number(value)) is not None:
+                    by_number.setdefault(number, []).append(value)
+            self._by_number = by_number
+        return self._by_number
+
+    def _cast(self, value: Any, column: Column) -> float:
+        matches = self._numbers().get(_as_number(value), [])
+        if len(matches) > 1:
+            raise mismatch(column, self._column_type)
+        return self.codes.get(matches[0], UNKNOWN) if matches else UNKNOWN
+
+
+def _as_number(value: Any) -> Decimal | None:
+    text = plain(str(value))
+    try:
+        number = Decimal(TRUTH.get(text, text))
+    except ArithmeticError:
+        return None
+    return number if number.is_finite() else None

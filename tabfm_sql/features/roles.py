@@ -1,0 +1,123 @@
+"""Decides from the context how one column is read, or why it is left out."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tabfm_sql.errors import quote_text
+from tabfm_sql.features import encoders
+from tabfm_sql.features.evidence import Evidence, NGrams, TargetStatistics
+from tabfm_sql.features.frame import Column, Kind
+from tabfm_sql.features.readers import TEXTUAL, CategoryReader, InstantReader, NumberReader
+from tabfm_sql.features.text_meaning import hidden_reader
+
+MAX_PLAIN_CATEGORIES = 64
+LEFT_OUT = "left out"
+
+_KEY_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|key|uuid|guid|pk|sk)($|[\W_])|[\W_](no|nr|number)\.?$"
+    r"|^(index|idx|row|row_?(id|names?|num)|unnamed: 0|column0+)$)|[a-z](Id|ID|Key)$"
+)
+_UUID = "^ *[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12} *$"
+
+
+@dataclass
+class Role:
+    name: str
+    detail: str = ""
+    encoder: encoders.Encoder | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+
+
+def is_key(column: Column) -> bool:
+    if column.kind is Kind.UUID:
+        return True
+    if column.kind not in (Kind.TEXT, Kind.INTEGER, Kind.FRACTION) or column.is_empty:
+        return False
+    if column.kind is Kind.TEXT and pc.all(pc.match_substring_regex(column.values, _UUID)).as_py():
+        return True
+    if not _KEY_NAME.search(str(column.path[-1])):
+        return False
+    filled = len(column.values) - column.values.null_count
+    return bool(filled > 1 and pc.count_distinct(column.values).as_py() == filled)
+
+
+def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
+    """``listed`` and ``categorical`` say that the options of those names hold the column."""
+    if column.is_empty:
+        return Role(LEFT_OUT, "NULL in every row")
+    if column.kind is Kind.OTHER:
+        raise column.refuse(
+            f"is {column.sql_type[:60]}, which a model cannot read",
+            f"Write exclude := [{quote_text(column.name)}], or select its parts as columns",
+        )
+    if not (listed or categorical) and is_key(column):
+        return Role(LEFT_OUT, "a key; name it in features or categorical to use it")
+    if categorical:
+        return _categories(column, may_be_text=False)
+    if column.kind in TEXTUAL:
+        is_enum = column.sql_type.startswith("ENUM")
+        varies = pc.count_distinct(column.values).as_py() > 1
+        reader = hidden_reader(column) if varies and not is_enum else None
+        if reader is None:
+            return _categories(column, may_be_text=column.kind is Kind.TEXT)
+    elif column.kind is Kind.INSTANT:
+        reader = InstantReader(column.sql_type)
+    else:
+        reader = NumberReader.fit(column)
+    return _quantity(column, reader)
+
+
+def _quantity(column: Column, read: NumberReader | InstantReader) -> Role:
+    values = read(column)
+    filled = values[~np.isnan(values)]
+    missing = len(values) - len(filled)
+    if len(filled) == 0:
+        return Role(LEFT_OUT, "missing in every row")
+    encoder: encoders.Encoder
+    if filled.min() < filled.max():
+        encoder = (encoders.Instant if isinstance(read, InstantReader) else encoders.Number)(
+            read, values
+        )
+    elif missing:
+        encoder = encoders.Flag(read, filled[0])
+    else:
+        return Role(LEFT_OUT, "the same in every row")
+    notes = ["read from text"] * (column.kind is Kind.TEXT) + [f"{missing:,} missing"] * (
+        missing > 0
+    )
+    return Role(encoder.role, ", ".join(notes), encoder)
+
+
+def _categories(column: Column, may_be_text: bool) -> Role:
+    read = CategoryReader(column)
+    detail = f"{read.seen:,} different values"
+    rows = len(column.values) - column.values.null_count
+    many = read.seen > MAX_PLAIN_CATEGORIES
+    mostly_unique = rows >= 20 and read.seen > 0.7 * rows
+    evidence: list[Evidence] = []
+    if (many or mostly_unique) and read.codes:
+        evidence.append(TargetStatistics(column))
+    if may_be_text and (many or mostly_unique) and _has_words(column):
+        evidence.append(NGrams())
+    if evidence:
+        return Role(evidence[-1].role, detail, evidence=evidence)
+    if not read.codes:
+        return Role(LEFT_OUT, "no value occurs twice")
+    if read.seen == 1 and rows == len(column.values):
+        return Role(LEFT_OUT, "the same in every row")
+    encoder = encoders.Category(read)
+    return Role(encoder.role, detail, encoder)
+
+
+def _has_words(column: Column) -> bool:
+    """Whether most values have several parts, one with letters, as codes seldom do."""
+    # \pL{2} alone would also match hashes; Chinese, Japanese and Thai have no spaces to look for.
+    pattern = r"\pL{2}.*[\s@/*]\S|\S[\s@/*].*\pL{2}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{3}"
+    return bool(
+        pc.mean(pc.match_substring_regex(column.values, pattern).cast("int8")).as_py() > 0.3
+    )

@@ -1,0 +1,28 @@
+"""How people write 'nothing', 'yes' and 'no' in a text column."""
+
+from __future__ import annotations
+
+import unicodedata
+
+_MISSING = frozenset(
+    {"", "-", "--", "\u2013", "\u2014", ".", "?", "\\n", "n/a", "n.a.", "na", "<na>", "nan", "nat"}
+    | {"nil", "none", "null", "(null)", "(blank)", "missing", "unknown"}
+    | {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
+)
+TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(
+    ("false", "f", "no", "n"), 0.0
+)
+
+
+def plain(text: str) -> str:
+    """``text`` without the differences that a reader would not see as another word."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def means_missing(text: str) -> bool:
+    """Whether ``text``, in a column of numbers or dates, stands for an empty cell."""
+    return text.strip().lower() in _MISSING
+
+
+def has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))

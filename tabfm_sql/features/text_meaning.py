@@ -1,0 +1,82 @@
+"""Whether a text column holds numbers or dates, as a CSV reader often leaves them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from tabfm_sql.errors import quote_text
+from tabfm_sql.features import text_dates, text_numbers
+from tabfm_sql.features.frame import Column
+from tabfm_sql.features.readers import InstantReader, NumberReader, counts_of
+from tabfm_sql.features.spelling import has_digit, means_missing
+
+T = TypeVar("T")
+
+NEARLY_ALL = 0.9
+FEW_VALUES = 20  # up to this many, '1', '2', '3+' or '36 months' lose nothing as categories
+
+
+def hidden_reader(column: Column) -> NumberReader | InstantReader | None:
+    """The reader for what the text stands for, or None if it is plain text.
+
+    Raises where the cells are numbers or dates but can be read in more than one way.
+    """
+    counts = counts_of(column.values)
+    filled = {text: count for text, count in counts.items() if not means_missing(text)}
+    if dates := _parse_nearly_all(filled, text_dates.parse_date):
+        return _date_reader(column, dates)
+    if numbers := _parse_nearly_all(filled, text_numbers.parse_number):
+        return _number_reader(column, numbers, [text for text in counts if text not in numbers])
+    return None
+
+
+def _parse_nearly_all(counts: dict[str, int], parse: Callable[[str], T | None]) -> dict[str, T]:
+    spare = (1 - NEARLY_ALL) * sum(counts.values()) + 1e-9
+    parsed = {}
+    for text, count in counts.items():
+        if (value := parse(text)) is not None:
+            parsed[text] = value
+        elif (spare := spare - count) < 0:
+            return {}
+    return parsed
+
+
+def _date_reader(column: Column, dates: dict[str, text_dates.WrittenDate]) -> InstantReader | None:
+    if sum(date == (None, None) for date in dates.values()) > len(dates) / 2:
+        return None  # codes of a date's shape, such as the sort code '20-45-77'
+    day_first = any(date.month_first is None and date.day_first for date in dates.values())
+    month_first = any(date.day_first is None and date.month_first for date in dates.values())
+    return InstantReader(column.sql_type, day_first if day_first != month_first else None)
+
+
+def _number_reader(
+    column: Column, numbers: dict[str, text_numbers.Written], strays: list[str]
+) -> NumberReader | None:
+    cells = numbers.values()
+    units = sorted({cell.unit for cell in cells} - {""})
+    odd = [text for text in strays if has_digit(text)]
+    whole = all(cell.with_point is not None and cell.with_point % 1 == 0 for cell in cells)
+    padded = any(text.strip()[:1] == "0" and text.strip()[1:2].isdigit() for text in numbers)
+    if whole and (padded or (all(cell.is_bare_whole for cell in cells) and not strays)):
+        return None  # codes, such as '00501' or store_id::VARCHAR
+    worded = any(cell.has_word for cell in cells)
+    if whole and (odd or worded) and len(numbers) <= FEW_VALUES:
+        return None
+    if whole and worded and (len(units) > 2 or sum(bool(c.unit) for c in cells) < len(cells) / 2):
+        return None  # codes with a letter, such as '1st' or the seat '12A'
+    to_keep_codes = f"If they are codes, write categorical := [{quote_text(column.name)}]"
+    if odd or len(units) > 1:
+        cause = quote_text(odd[0][:40]) if odd else "the units " + " and ".join(units[:3])
+        raise column.refuse(
+            f"is text that is nearly all numbers, but also holds {cause}",
+            f"Convert it, as in TRY_CAST({column.sql} AS DOUBLE). {to_keep_codes}",
+        )
+    point = any(cell.with_comma is None for cell in cells)
+    comma = any(cell.with_point is None for cell in cells)
+    mark = None if point == comma else "." if point else ","
+    if point and comma and any(cell.is_ambiguous for cell in cells):
+        raise column.refuse(
+            "mixes points and commas as decimal marks", text_numbers.casts_to_write(column)
+        )
+    return NumberReader(column.sql_type, mark=mark, unit=units[0] if units else "")

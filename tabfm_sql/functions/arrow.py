@@ -1,0 +1,92 @@
+"""From the structs that DuckDB hands a UDF to frames, whatever its Arrow settings are."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from functools import lru_cache
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfm_sql.features.frame import Column, Frame, Kind, fold
+from tabfm_sql.features.plan import check_width
+from tabfm_sql.functions.schema import Schema
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+
+
+def to_frame(rows: pa.StructArray, schema: Schema, only: Container[str] | None = None) -> Frame:
+    """``only`` holds folded names. STRUCTs and ARRAYs are spread into their parts."""
+    columns: list[Column] = []
+    for field, values in zip(rows.type, rows.flatten(), strict=True):
+        name = fold(field.name)
+        if name in schema.types and (only is None or name in only):
+            columns += _columns((field.name,), _parse_type(schema.types[name]), values)
+    return Frame(columns, len(rows))
+
+
+@lru_cache(maxsize=1024)
+def _parse_type(text: str) -> Any:
+    return duckdb.sqltype(text)
+
+
+def _columns(path: tuple[str | int, ...], sql_type: Any, values: pa.Array) -> Iterator[Column]:
+    if sql_type.id == "struct":
+        for (name, child), part in zip(sql_type.children, values.flatten(), strict=True):
+            yield from _columns((*path, name), child, part)
+    elif sql_type.id == "array":
+        (_, child), (_, size) = sql_type.children
+        check_width(size)
+        for position in range(size):
+            yield from _columns((*path, position + 1), child, pc.list_element(values, position))
+    else:
+        if isinstance(values, pa.ExtensionArray):
+            values = values.storage
+        yield Column(path, str(sql_type), *_normalise(sql_type.id, values))
+
+
+def _normalise(type_id: str, values: pa.Array) -> tuple[Kind, pa.Array]:
+    arrow_type = values.type
+    if type_id == "boolean":
+        return Kind.BOOLEAN, values.cast(pa.int8())
+    if type_id in ("hugeint", "uhugeint"):  # sent as text
+        return Kind.INTEGER, values.cast(pa.string()).cast(pa.decimal256(40, 0))
+    if type_id in ("varchar", "enum", "uuid"):
+        if pa.types.is_dictionary(arrow_type):
+            values = values.dictionary.cast(pa.large_string()).take(values.indices)
+        return Kind.UUID if type_id == "uuid" else Kind.TEXT, values.cast(pa.large_string())
+    if pa.types.is_integer(arrow_type):
+        return Kind.INTEGER, values
+    if pa.types.is_decimal(arrow_type):
+        return Kind.FRACTION, values.cast(pa.decimal128(38, arrow_type.scale))
+    if pa.types.is_floating(arrow_type):
+        numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return Kind.FRACTION, pa.array(numbers + 0.0, from_pandas=True)  # -0 is 0, and NaN is NULL
+    if pa.types.is_date(arrow_type) or pa.types.is_timestamp(arrow_type):
+        return Kind.INSTANT, _seconds(values)
+    if pa.types.is_time(arrow_type):
+        return Kind.DURATION, _seconds(values)
+    missing = np.asarray(values.is_null())
+    if pa.types.is_interval(arrow_type):
+        parts = np.frombuffer(values.buffers()[1], _INTERVAL, values.offset + len(values))
+        parts = parts[values.offset :]
+        days = parts["months"] * 30.0 + parts["days"]  # DuckDB compares a month as 30 days
+        return Kind.DURATION, pa.array(days * 86_400 + parts["nanoseconds"] / 1e9, mask=missing)
+    return Kind.OTHER, pa.array(np.zeros(len(values), np.int8), mask=missing)
+
+
+def _seconds(values: pa.Array) -> pa.Array:
+    """The same double for the same instant in any unit, and NULL for 'infinity'."""
+    is_date = pa.types.is_date32(values.type)
+    ticks = np.asarray(values.view(pa.int32() if is_date else pa.int64()).fill_null(0))
+    largest = np.iinfo(ticks.dtype).max
+    missing = np.asarray(values.is_null()) | (ticks == largest) | (ticks <= -largest)
+    if is_date:
+        return pa.array(ticks * 86_400.0, mask=missing)
+    per_second = _PER_SECOND[values.type.unit]
+    whole, part = np.divmod(ticks, per_second)
+    return pa.array(whole + part / per_second, mask=missing)

@@ -1,0 +1,53 @@
+"""Keeps what a statement has fitted for as long as that statement may still be scoring.
+
+DuckDB does not tell a UDF when a statement ends. But a connection runs one statement at a time, so
+its next one ends the last; and a handle that nothing has used for an hour is let go.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tabfm_sql.errors import TabFMError
+
+IDLE_SECONDS = 3600
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Held(Generic[T]):
+    value: T
+    connection: str
+    statement: str
+    used_at: float
+
+
+class Handles(Generic[T]):
+    def __init__(self) -> None:
+        self._held: dict[str, _Held[T]] = {}
+        self._lock = threading.Lock()
+
+    def hold(self, value: T, connection: str, statement: str) -> str:
+        handle, now = uuid.uuid4().hex, time.monotonic()
+        with self._lock:
+            self._held = {
+                key: held
+                for key, held in self._held.items()
+                if now - held.used_at < IDLE_SECONDS
+                and (held.connection != connection or held.statement == statement)
+            }
+            self._held[handle] = _Held(value, connection, statement, now)
+        return handle
+
+    def __getitem__(self, handle: str) -> T:
+        with self._lock:
+            held = self._held.get(handle)
+        if held is None:
+            raise TabFMError("This result was left unread for over an hour. Run the query again.")
+        held.used_at = time.monotonic()
+        return held.value

@@ -1,0 +1,30 @@
+"""A call's model and options: checked at bind time, and carried to run time as JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+from tabfm_sql.models.base import Model
+from tabfm_sql.models.registry import find_model
+from tabfm_sql.options import Options
+
+
+@dataclass(frozen=True)
+class Request:
+    model_name: str
+    options: Options
+    external_access: bool
+    as_bigquery: bool = False  # every numeric label regresses, and probabilities are a list
+
+    @property
+    def model(self) -> Model:
+        return find_model(self.model_name, self.external_access)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Request:
+        fields = json.loads(text)
+        return cls(**fields | {"options": Options.parse(fields["options"])})

@@ -1,0 +1,44 @@
+"""One UDF: it takes Arrow arrays of any type, and returns STRUCT(error, value).
+
+The code behind it is imported when it is first called, so that opening a connection stays quick.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from tabfm_sql.errors import TabFMError
+
+TEXT = pa.string()
+
+
+@dataclass(frozen=True)
+class Udf:
+    name: str
+    function: str  # module.function, within this package
+    value_type: pa.DataType
+    volatile: bool = True
+
+    @property
+    def return_type(self) -> pa.DataType:
+        return pa.struct({"error": TEXT, "value": self.value_type})
+
+    def __call__(self, *arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
+        """A function returns an array with a value for each row, or the one value of all rows."""
+        arrays = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arguments]
+        rows = len(arrays[0])
+        module, name = self.function.split(".")
+        error: str | None = None
+        value: Any = None
+        try:
+            value = getattr(import_module(f"{__package__}.{module}"), name)(*arrays)
+        except TabFMError as refusal:
+            error = str(refusal)
+        if not isinstance(value, pa.Array):
+            value = pa.array([value] * rows, self.value_type)
+        errors = pa.repeat(pa.scalar(error, TEXT), rows)
+        return pa.StructArray.from_arrays([errors, value], fields=list(self.return_type))

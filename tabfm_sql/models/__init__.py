@@ -1,0 +1,1 @@
+"""Models, behind one small interface: fit a context, predict a batch."""

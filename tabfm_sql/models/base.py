@@ -1,0 +1,35 @@
+"""What the rest of the product knows of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Protocol
+
+from tabfm_sql.arrays import Floats
+from tabfm_sql.features.labels import Target
+from tabfm_sql.features.plan import Inputs
+from tabfm_sql.options import Options
+
+
+class Predictor(Protocol):
+    """A model that has read a context."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def predict(self, inputs: Inputs) -> Floats:
+        """[rows, classes] probabilities, or [rows, 1] amounts. Rows do not affect each other."""
+
+
+class Model(Hashable, Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def max_context(self) -> int: ...
+
+    def version(self, task: str) -> Hashable:
+        """Changes whenever the weights do. Refuses, without loading them, if they are unusable."""
+
+    def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
+        """``target`` has at least two different values."""

@@ -1,0 +1,62 @@
+"""From the model argument to a model."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tabfm_sql.errors import ArgumentError, quote_text, suggest
+from tabfm_sql.models.tabfm.model import TabFMModel
+from tabfm_sql.models.tabfm.sources import Folder, HubRepo, Source
+
+GOOGLE_LICENSE = "Google's TabFM licence (non-commercial)"
+
+MINI = TabFMModel(
+    "tabfm-mini",
+    Folder(Path(__file__).parent.parent / "weights" / "tabfm-mini"),
+    max_context=4096,
+    license="Apache-2.0",
+)
+TABFM_1_1 = TabFMModel(
+    "tabfm-1.1",
+    HubRepo(
+        "google/tabfm-1.1.0-pytorch",
+        "d7cfd3b8d184d7c8fed4210aeba9e1c967d45f2a",
+        restricted_as="tabfm-1.1",
+        sizes={"classification": 820_550_772, "regression": 824_695_714},
+    ),
+    license=GOOGLE_LICENSE,
+)
+TABFM_1_0 = TabFMModel(
+    "tabfm-1.0",
+    HubRepo(
+        "google/tabfm-1.0.0-pytorch",
+        "77cb9cc1b4fd3a9c77fbb9552c218200bb4dab83",
+        restricted_as="tabfm-1.0",
+        sizes={"classification": 6_557_888_408, "regression": 6_591_243_724},
+    ),
+    license=GOOGLE_LICENSE,
+)
+NAMED = {"tabfm-mini": MINI, "tabfm": TABFM_1_1, "tabfm-1.1": TABFM_1_1, "tabfm-1.0": TABFM_1_0}
+
+
+def find_model(name: str, external_access: bool = True) -> TabFMModel:
+    """Without ``external_access``, no path is looked at and nothing will be downloaded."""
+    if model := NAMED.get(name.strip().lower()):
+        return model if external_access else model.offline()
+    if not external_access:
+        raise ArgumentError(
+            f"Model {quote_text(name)} is not built in, and enable_external_access is off, "
+            f"so no folder or hub is read. {suggest(name, NAMED)}"
+        )
+    source: Source
+    if name.startswith("hf://"):
+        source = HubRepo.parse(name)
+    elif os.path.isdir(os.path.expanduser(name)):
+        source = Folder(Path(name).expanduser().resolve())
+    else:
+        raise ArgumentError(
+            f"Model {quote_text(name[:200])} is not a known name, a checkpoint folder or "
+            f"hf://owner/repo. {suggest(name, NAMED)}"
+        )
+    return TabFMModel(name, source)

@@ -1,0 +1,120 @@
+"""Loads a checkpoint into a network, which then stays resident on its device."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from tabfm_sql import activity, memory, settings
+from tabfm_sql.cache import CACHE
+from tabfm_sql.errors import ArgumentError, LimitError
+from tabfm_sql.models.tabfm.blocks import Block
+from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.network import TabFM
+from tabfm_sql.models.tabfm.precision import NARROW_FROM_WIDTH, Product, operand_dtype
+
+# Larger weights are used straight from the mapped file, whose pages the kernel can share and drop.
+MAX_COPIED_BYTES = 4 * 10**9
+
+
+@dataclass(frozen=True)
+class Placement:
+    checkpoint: Checkpoint
+    device: torch.device
+    dtype: torch.dtype  # of the operands
+
+    @classmethod
+    def choose(cls, checkpoint: Checkpoint, precision: str) -> Placement:
+        device = choose_device()
+        return cls(checkpoint, device, operand_dtype(precision, device, checkpoint.config.row_dim))
+
+
+RESIDENT: dict[Placement, TabFM] = {}
+_loading = threading.Lock()
+
+
+def choose_device() -> torch.device:
+    name = settings.device()
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ArgumentError(
+            f"The device is set to '{name}', but torch {torch.__version__} sees no such GPU. "
+            "Set device (TABFM_SQL_DEVICE) to 'auto' or 'cpu'."
+        )
+    return device
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return memory.free_bytes()
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle
+
+
+def make_room(device: torch.device, needed: int, what: str, fix: str) -> None:
+    """Refuses what will not fit, even once the cached contexts are dropped."""
+    if needed > free_bytes(device):
+        CACHE.clear()
+    if needed > (free := free_bytes(device)):
+        raise LimitError(
+            f"{what} needs about {memory.show_bytes(needed)} of {device.type.upper()} memory, "
+            f"and {memory.show_bytes(free)} is free. {fix}."
+        )
+
+
+def resident(placement: Placement) -> TabFM:
+    with _loading:
+        if placement not in RESIDENT:
+            now = placement.checkpoint
+            for old in list(RESIDENT):
+                if old.checkpoint.weights == now.weights and old.checkpoint != now:
+                    del RESIDENT[old]
+            RESIDENT[placement] = _load(placement)
+        return RESIDENT[placement]
+
+
+@torch.no_grad()
+def _load(placement: Placement) -> TabFM:
+    checkpoint, device = placement.checkpoint, placement.device
+    with torch.device("meta"):
+        network = TabFM(checkpoint.config)
+    with checkpoint.tensors("pt") as file:
+        tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+    _check_shapes(checkpoint, network, tensors)
+
+    size = sum(tensor.numel() for tensor in tensors.values()) * placement.dtype.itemsize
+    as_stored = device.type == "cpu" and all(t.dtype == placement.dtype for t in tensors.values())
+    may_copy = not as_stored or size < min(MAX_COPIED_BYTES, free_bytes(device) // 2)
+    if may_copy:
+        make_room(device, size, f"Loading {checkpoint.weights}", "Use 'tabfm-mini'")
+
+    for path, block in list(network.named_modules()):
+        if not isinstance(block, Block):
+            continue
+        activity.pulse()
+        narrow = path.startswith("icl_") or checkpoint.config.embed_dim >= NARROW_FROM_WIDTH
+        for name, layer in list(block.named_modules()):
+            if isinstance(layer, nn.Linear):
+                weight, bias = (tensors.pop(f"{path}.{name}.{part}") for part in ("weight", "bias"))
+                dtype = placement.dtype if narrow else torch.float32
+                block.set_submodule(
+                    name, Product(weight.to(device), bias.to(device), dtype, may_copy)
+                )
+    rest = {name: tensor.to(device, torch.float32, copy=True) for name, tensor in tensors.items()}
+    network.load_state_dict(rest, assign=True)
+    return network.requires_grad_(False)
+
+
+def _check_shapes(checkpoint: Checkpoint, network: TabFM, found: dict[str, torch.Tensor]) -> None:
+    wanted = network.state_dict()
+    for name in sorted(wanted.keys() | found.keys()):
+        shapes = [list(side[name].shape) if name in side else "absent" for side in (found, wanted)]
+        if shapes[0] != shapes[1]:
+            raise checkpoint.damaged(
+                f"does not match its config.json: {name} is {shapes[0]} and should be {shapes[1]}"
+            )

@@ -1,0 +1,35 @@
+"""The ensemble's members: each sees the columns, and the classes, in an order of its own.
+
+The draws are those of Google's package, so that the same seed gives the same members there.
+"""
+
+from __future__ import annotations
+
+import itertools
+import random
+from typing import NamedTuple
+
+from tabfm_sql.features.labels import Target
+
+
+class Member(NamedTuple):
+    columns: list[int]
+    shift: int  # added to each class code, modulo the number of classes
+    power: bool  # whether its columns pass through Yeo-Johnson
+
+
+def draw_members(count: int, width: int, target: Target, seed: int) -> list[Member]:
+    for_columns, for_rest = random.Random(seed), random.Random(seed)
+    if count == 1:
+        orders = [list(range(width))]
+    elif width <= 5:
+        every = [list(order) for order in itertools.permutations(range(width))]
+        orders = for_columns.sample(every, min(count, len(every)))
+    else:
+        orders = [for_columns.sample(range(width), width) for _ in range(count)]
+    shifts = [0]
+    if count > 1 and target.classes:
+        shifts = for_rest.sample(range(target.classes), target.classes)
+    pairs = [(orders[i % len(orders)], shifts[i % len(shifts)]) for i in range(count)]
+    for_rest.shuffle(pairs)
+    return [Member(order, shift, i % 2 == 1) for i, (order, shift) in enumerate(pairs)]

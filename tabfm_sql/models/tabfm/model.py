@@ -1,0 +1,58 @@
+"""A TabFM checkpoint behind the model interface. torch is imported only once it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
+from tabfm_sql.features.plan import Inputs
+from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.sources import CONFIG, TASKS, WEIGHTS, HubRepo, Source
+from tabfm_sql.options import Options
+
+
+@dataclass(frozen=True)
+class TabFMModel:
+    name: str
+    source: Source
+    max_context: int = 10_000
+    license: str | None = None
+
+    def offline(self) -> TabFMModel:
+        if isinstance(self.source, HubRepo):
+            return replace(self, source=replace(self.source, may_download=False))
+        return self
+
+    def version(self, task: str) -> Hashable:
+        if isinstance(self.source, HubRepo):
+            self.source.check_license()
+            return self.source.pinned(task)
+        return self.checkpoint(task)
+
+    def checkpoint(self, task: str) -> Checkpoint:
+        """Downloads it if need be."""
+        repair = self.source.command if isinstance(self.source, HubRepo) else None
+        return Checkpoint.open(self.source.fetch(task), task, repair)
+
+    def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
+        """Downloads and checks ``task``'s weights, or those of each task that there are."""
+        tasks = [task] if task else list(TASKS)
+        source = self.source
+        if isinstance(source, HubRepo):
+            if accept_license and source.restricted_as:
+                source.accept_license()
+            source.check_license()
+            tasks = [task] if task else source.tasks()
+            for each in tasks if again else ():
+                for name in (CONFIG, WEIGHTS):
+                    source.download(f"{each}/{name}", again=True)
+        return (self.checkpoint(each).weights for each in tasks)
+
+    def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
+        from tabfm_sql.models.tabfm.ensemble import fit_ensemble
+
+        checkpoint = self.checkpoint(CLASSIFICATION if target.classes else REGRESSION)
+        return fit_ensemble(checkpoint, inputs, target, options)

@@ -1,0 +1,61 @@
+"""Which matrix products are narrowed, and how each is laid out for its device.
+
+Only the operands of the products inside blocks are ever narrowed. Inputs, Fourier features, norms,
+the residual stream and the decoder stay fp32.
+"""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# Below this width, bf16 gains no speed and costs the most accuracy.
+NARROW_FROM_WIDTH = 128
+NARROW_AUTO_FROM_ROW_DIM = 256
+
+
+def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.dtype:
+    if precision == "auto":
+        narrow = row_dim >= NARROW_AUTO_FROM_ROW_DIM and has_fast_bf16(device)
+    else:
+        narrow = precision == "bf16"
+    return torch.bfloat16 if narrow else torch.float32
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+class Product(nn.Module):
+    """A linear layer for inference. Its output has the operands' type."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, may_copy: bool) -> None:
+        super().__init__()
+        self._dtype = dtype
+        self._weight, self._bias = weight.to(dtype), bias.to(dtype, copy=True)
+        # oneDNN is fastest on weights that were put into its own layout once.
+        self._is_packed = may_copy and _can_pack(weight, dtype)
+        if self._is_packed:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight)
+        elif may_copy and self._weight is weight:
+            self._weight = weight.clone()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self._dtype)
+        if self._is_packed:
+            out: Tensor = torch.ops.mkldnn._linear_pointwise(
+                x, self._weight, self._bias, "none", [], ""
+            )
+            return out
+        return F.linear(x, self._weight, self._bias)
+
+
+def _can_pack(weight: Tensor, dtype: torch.dtype) -> bool:
+    return (
+        weight.is_cpu
+        and torch.backends.mkldnn.is_available()
+        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )

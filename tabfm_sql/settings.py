@@ -1,0 +1,61 @@
+"""Settings of the whole process, from keyword arguments or TABFM_SQL_* variables."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from tabfm_sql.errors import ArgumentError
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_given: dict[str, str] = {}
+
+
+def configure(device: str | None = None, cache_size: str | int | None = None) -> None:
+    """Override the variables of the same names. None leaves a setting as it is."""
+    if device is not None:
+        _given["device"] = _parse_device(device)
+    if cache_size is not None:
+        _given["cache_size"] = str(_parse_size(str(cache_size)))
+
+
+def device() -> str:
+    """'auto', 'cpu', 'cuda' or 'cuda:N'."""
+    return _parse_device(_read("device") or "auto")
+
+
+def cache_size() -> int | None:
+    """The bytes that encoded contexts may take, or None to size the cache from the machine."""
+    text = _read("cache_size")
+    return _parse_size(text) if text else None
+
+
+def license_accepted() -> bool:
+    return _read("accept_license").lower() in ("1", "true", "yes")
+
+
+def home() -> Path:
+    """Where licence acceptances are kept."""
+    return Path(_read("home") or "~/.cache/tabfm-sql").expanduser()
+
+
+def _read(name: str) -> str:
+    return _given.get(name) or os.environ.get(f"TABFM_SQL_{name.upper()}", "").strip()
+
+
+def _parse_device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", text.lower()):
+        raise ArgumentError(
+            f"device (TABFM_SQL_DEVICE) must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {text!r}."
+        )
+    return text.lower()
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmg]i?)?b?", text.lower())
+    if not match:
+        raise ArgumentError(
+            f"cache_size (TABFM_SQL_CACHE_SIZE) must be a size such as '4GB', not {text!r}."
+        )
+    return int(float(match[1]) * _UNITS[match[2] or ""])

@@ -1,0 +1,1 @@
+"""Which context rows are used."""
