@@ -1,4 +1,6 @@
-"""Names for the NumPy arrays that pass between the layers."""
+"""The NumPy arrays that pass between the layers."""
+
+from __future__ import annotations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +8,18 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
+
+class Standardiser:
+    """Z-scores in fp32, as scikit-learn's trees want them. A missing value becomes the mean."""
+
+    def __init__(self, x: Floats) -> None:
+        present = np.maximum((~np.isnan(x)).sum(0), 1)
+        self.mean = np.nansum(x, axis=0) / present
+        spread = np.sqrt(np.nansum((x - self.mean) ** 2, axis=0) / present)
+        self.spread = np.where(spread > 0, spread, 1)
+
+    def __call__(self, x: Floats, limit: float = 1e6) -> NDArray[np.float32]:
+        with np.errstate(over="ignore"):
+            z = np.nan_to_num((x - self.mean) / self.spread)
+        return z.clip(-limit, limit).astype(np.float32)

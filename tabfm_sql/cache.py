@@ -25,51 +25,58 @@ class Cache:
     its context again for each batch.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1) -> None:
+        self._share = share
         self.builds = 0
         self.nbytes = 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, dict[int, tuple[Any, int]]] = OrderedDict()
         self._default_budget = memory.free_bytes() // 4
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # One build at a time: each uses every core, and checks the free memory before it starts.
         self._building = threading.RLock()
 
     @property
     def budget(self) -> int:
         chosen = settings.cache_size()
-        return self._default_budget if chosen is None else chosen
+        return int(self._share * (self._default_budget if chosen is None else chosen))
 
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        found: T | None = self._find(key)
+    def get(self, key: Hashable, build: Callable[[], T], part: int = 0) -> T:
+        """The parts of one key are needed together, so they count as one entry."""
+        found: T | None = self._find(key, part)
         if found is not None:
             return found
         with self._building:
-            if (found := self._find(key)) is not None:
+            if (found := self._find(key, part)) is not None:
                 return found
-            self._shrink(self.budget, keep=0)
+            self._shrink(self.budget, spare=key)
             built = build()
             size = built.nbytes
             with self._lock:
-                self._entries[key] = (built, size)
+                self._entries.setdefault(key, {})[part] = (built, size)
+                self._entries.move_to_end(key)
                 self.nbytes += size
                 self.builds += 1
-            self._shrink(self.budget, keep=1)
+            self._shrink(self.budget, spare=key)
             return built
 
-    def clear(self) -> None:
-        self._shrink(-1, keep=0)
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            self.nbytes -= sum(size for _, size in self._entries.pop(key, {}).values())
 
-    def _find(self, key: Hashable) -> Any:
+    def clear(self) -> None:
+        self._shrink(-1, spare=None)
+
+    def _find(self, key: Hashable, part: int) -> Any:
         with self._lock:
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            return self._entries[key].get(part, (None,))[0]
 
-    def _shrink(self, budget: int, keep: int) -> None:
+    def _shrink(self, budget: int, spare: Hashable) -> None:
         with self._lock:
-            while self.nbytes > budget and len(self._entries) > keep:
-                self.nbytes -= self._entries.popitem(last=False)[1][1]
+            while self.nbytes > budget and (oldest := next(iter(self._entries), spare)) != spare:
+                self.discard(oldest)
 
 
 CACHE = Cache()

@@ -11,10 +11,11 @@ import tabfm_sql
 from tabfm_sql import memory
 from tabfm_sql.cache import CACHE
 from tabfm_sql.demo import PENGUINS
-from tabfm_sql.errors import CheckpointError, quote_text
+from tabfm_sql.errors import CheckpointError
 from tabfm_sql.models.registry import TABFM_1_0
 from tabfm_sql.models.tabfm.loading import choose_device, free_bytes
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
+from tabfm_sql.names import quote_text
 
 # The two examples in Google's README, and what a third party recorded for them with TabFM 1.0:
 # context, query, output, values, and the tolerance as an absolute and a relative part.

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
 
-from tabfm_sql.errors import ArgumentError, quote_text
+from tabfm_sql.errors import ArgumentError
 from tabfm_sql.limits import MAX_MEMBERS
+from tabfm_sql.names import fold, quote_text
 
+UNSET = "(not set)"  # a macro's default for an option that refuses NULL
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
 
 
@@ -44,8 +49,40 @@ def _whole(low: int, high: int) -> Parser:
     return parse
 
 
-def _option(default: Any, parse: Parser, meaning: str) -> Any:
-    return field(default=default, metadata={"parse": parse, "meaning": meaning})
+def _between(low: float, high: float, expected: str) -> Parser:
+    def parse(value: Any) -> float:
+        if type(value) not in (int, float, Decimal) or not low < value < high:
+            raise ValueError(expected)
+        return float(value)
+
+    return parse
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def _moment(value: Any) -> str:
+    """As an SQL literal, which is also how it comes back from JSON."""
+    if type(value) in (int, float, Decimal) and math.isfinite(value):
+        return str(value)
+    try:
+        if isinstance(value, str):
+            if re.fullmatch(r"-?[0-9.]+(e[-+]?\d+)?|TIMESTAMP(TZ)? '[-+:. 0-9]+'", value):
+                return value
+            value = datetime.fromisoformat(value.strip())
+        if not isinstance(value, datetime):
+            value = datetime.combine(value, time())
+    except (ValueError, TypeError):
+        raise ValueError("a date or a timestamp, such as DATE '2025-07-01', or a number") from None
+    return f"TIMESTAMP{'TZ' if value.tzinfo else ''} '{value.isoformat(' ')}'"
+
+
+def _option(default: Any, parse: Parser, meaning: str, guards: bool = False) -> Any:
+    """An option that ``guards`` against a leak refuses NULL, which an unset variable would be."""
+    return field(default=default, metadata={"parse": parse, "meaning": meaning, "guards": guards})
 
 
 @dataclass(frozen=True)
@@ -77,13 +114,48 @@ class Options:
         None, _whole(2, 1_000_000), "The most rows that one context holds. Default: the model's own"
     )
 
+    support: str = _option(
+        "auto",
+        _one_of("auto", "uniform", "stratified", "nearest", "chunked"),
+        "How rows are chosen from a pool larger than `max_context`: "
+        "`'uniform'`, `'stratified'`, `'nearest'` or `'chunked'`",
+    )
+    partition_by: tuple[str, ...] | None = _option(
+        None, _names, "A separate context for each value of these columns", guards=True
+    )
+    time_col: str | None = _option(
+        None,
+        _name,
+        "The column that says when a row became known. A feature only if `features` lists it",
+        guards=True,
+    )
+    as_of: str | None = _option(
+        None, _moment, "Use only context rows whose `time_col` is before this", guards=True
+    )
+    half_life: float | None = _option(
+        None,
+        _between(0, math.inf, "a positive number of days"),
+        "Prefer recent rows: one that is this many days older is half as likely to be chosen",
+        guards=True,
+    )
+    calibrate: bool = _option(False, _switch, "Fit the probabilities to held-out context rows")
+    coverage: float | None = _option(
+        None,
+        _between(0, 1, "a share between 0 and 1, such as 0.9"),
+        "Add intervals, or sets of classes, that hold the truth this often",
+    )
+    explain: bool = _option(False, _switch, "Add each feature's contribution to each prediction")
+    provenance: bool = _option(False, _switch, "Add a record of the weights, support and options")
+    folds: int = _option(5, _whole(2, 100), "Folds of cross-validation")
+    draws: int = _option(1, _whole(1, 1000), "How often the support is drawn, for `spread`")
+
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Options:
         """Check the values of a call. NULL stands for the default where there is none to write."""
         parsed = {}
         for option in fields(cls):
-            value = given.get(option.name, option.default)
-            if value is None and option.default is None:
+            value, guards = given.get(option.name, UNSET), option.metadata["guards"]
+            if value == UNSET or (value is None and option.default is None and not guards):
                 continue
             try:
                 parsed[option.name] = option.metadata["parse"](value)
@@ -91,7 +163,49 @@ class Options:
                 raise ArgumentError(
                     f"{option.name} must be {expected}, not {sql_value(value)[:80]}."
                 ) from None
-        return cls(**parsed)
+        options = cls(**parsed)
+        options._check_together()
+        return options
+
+    def given(self) -> dict[str, Any]:
+        """What `parse` turns into these options again."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @property
+    def not_null(self) -> list[str]:
+        """The columns that a context row needs a value in."""
+        return [self.label_col, *(self.partition_by or ()), *filter(None, [self.time_col])]
+
+    @property
+    def not_features(self) -> list[str]:
+        listed = {fold(name) for name in self.features or ()}
+        return [name for name in self.not_null if fold(name) not in listed]
+
+    def for_fitting(self) -> Options:
+        """Without what has no bearing on how a given support is encoded."""
+        kept = ("label_col", "features", "categorical", "n_ensembles", "seed", "precision")
+        return replace(Options(), **{name: getattr(self, name) for name in kept})
+
+    def _check_together(self) -> None:
+        for name in ("as_of", "half_life"):
+            if getattr(self, name) is not None and self.time_col is None:
+                raise ArgumentError(f"{name} needs time_col := '...', the column of times.")
+        for name in ("features", "partition_by"):
+            if getattr(self, name) == ():
+                raise ArgumentError(f"{name} is an empty list. Name some columns, or leave it out.")
+        roles = {fold(self.label_col): "the label"}
+        for name in self.partition_by or ():
+            if fold(name) in roles:
+                raise ArgumentError(
+                    f"partition_by lists {quote_text(name)}, which is {roles[fold(name)]}."
+                )
+            roles[fold(name)] = "in partition_by"
+        for option, names in (("features", self.features), ("time_col", [self.time_col or ""])):
+            for name in names or ():
+                if fold(name) in roles:
+                    raise ArgumentError(
+                        f"{option} cannot have {quote_text(name)}, which is {roles[fold(name)]}."
+                    )
 
 
 def sql_value(value: Any) -> str:

@@ -1,16 +1,20 @@
+import huggingface_hub.constants
 import pytest
 from helpers import SMALL, random_checkpoint
 
 import tabfm_sql
 from tabfm_sql import settings
+from tabfm_sql.cache import CACHE
+from tabfm_sql.prediction import call
 
 
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, tmp_path):
-    """No test sees the settings, or the accepted licences, of the user or of another test."""
+    """No test sees the settings, or the licences and downloads, of the user or of another test."""
     monkeypatch.setattr(settings, "_given", {})
     for name in ("ACCEPT_LICENSE", "CACHE_SIZE", "DEVICE"):
         monkeypatch.delenv(f"TABFM_SQL_{name}", raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
     monkeypatch.setenv("TABFM_SQL_HOME", str(tmp_path / "tabfm-sql-home"))
 
 
@@ -24,3 +28,15 @@ def con():
 def random_model(tmp_path_factory):
     """A folder of random weights, with several blocks in every stage."""
     return str(random_checkpoint(tmp_path_factory.mktemp("random"), SMALL))
+
+
+@pytest.fixture
+def empty_cache():
+    """Empties the process's caches now, and again whenever it is called."""
+
+    def empty():
+        CACHE.clear()
+        call._calls.clear()
+
+    empty()
+    return empty

@@ -19,6 +19,7 @@ OUTLIER_GAP = 100
 
 class Encoder(Protocol):
     role: str
+    width: int
 
     def __call__(self, column: Column) -> Floats: ...
 
@@ -26,7 +27,7 @@ class Encoder(Protocol):
 class Number:
     """The value itself, unless it lies so far out that it would flatten all the others."""
 
-    role = "number"
+    role, width = "number", 1
 
     def __init__(self, read: Reader, values: Floats) -> None:
         self._read = read
@@ -39,7 +40,7 @@ class Number:
 class Flag:
     """For a column that holds one value or nothing: whether the value is there."""
 
-    role = "flag"
+    role, width = "flag", 1
 
     def __init__(self, read: Reader, value: float) -> None:
         self._read, self._value = read, value
@@ -49,7 +50,7 @@ class Flag:
 
 
 class Category:
-    role = "category"
+    role, width = "category", 1
 
     def __init__(self, read: CategoryReader) -> None:
         self._read = read
@@ -61,7 +62,7 @@ class Category:
 class Instant:
     """Seconds since 1970, year, month, day and weekday, in UTC. Missing is the context's mean."""
 
-    role = "date"
+    role, width = "date", 5
 
     def __init__(self, read: Reader, values: Floats) -> None:
         self._read = read

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tabfm_sql import activity
 from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.features.frame import Column
 from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
@@ -19,7 +20,8 @@ from tabfm_sql.features.spelling import plain
 
 FOLDS = 10
 SMOOTHING = 2.0  # rows' worth of the overall mean in each category's estimate
-MAX_NGRAMS = 4096
+MAX_NGRAMS = 2048
+RIDGE_PENALTY = 0.5
 MAX_CHARACTERS = 1000
 TOPICS = 4
 
@@ -31,6 +33,7 @@ class Evidence(Protocol):
     """
 
     role: str
+    width: int  # of the plain features
 
     def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]: ...
 
@@ -48,7 +51,7 @@ class TargetStatistics:
     row's fold, and it does not give the counts.
     """
 
-    role = "many categories"
+    role, width = "many categories", 1
 
     def __init__(self, column: Column) -> None:
         self._read = CategoryReader(column, min_rows=1)
@@ -85,7 +88,7 @@ def _estimate(counts: Floats, sums: Floats) -> tuple[Floats, Floats]:
 class NGrams:
     """A ridge regression on the text's character n-grams, and their main directions."""
 
-    role = "text"
+    role, width = "text", TOPICS
 
     def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
@@ -96,6 +99,7 @@ class NGrams:
         ).fit([_clean(text) for text in counts_of(column.values)])
         grams = self._grams(column)
         self._topics = randomized_svd(grams, min(TOPICS, *grams.shape), random_state=0)[2].T
+        self.width = self._topics.shape[1]
         self._weights, estimates = _ridge(grams, targets - targets.mean(0), folds)
         return grams @ self._topics, estimates
 
@@ -119,22 +123,32 @@ def _clean(text: str) -> str:
 
 
 def _ridge(grams: Any, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
-    """Weights from all rows, and each fold's estimates from the others, by one factorisation."""
+    """Weights from all rows, and each fold's estimates from the others.
+
+    A fold's equations are the whole's less its own rows' part, so the rows are multiplied out twice
+    and not once for each fold.
+    """
     from scipy.linalg import cho_factor, cho_solve
 
+    def solve(products: Any, right: Floats) -> Floats:
+        activity.pulse()
+        return np.asarray(cho_solve(cho_factor(products, check_finite=False), right))
+
     rows, width = grams.shape
-    x = grams.astype(np.float32).toarray()
-    penalty = 0.5
-    if rows <= width:
-        inverse = cho_solve(cho_factor(x @ x.T + penalty * np.eye(rows, dtype="f")), x)
-    else:
-        inverse = cho_solve(cho_factor(x.T @ x + penalty * np.eye(width, dtype="f")), x.T).T
-    weights = inverse.T @ targets
-    residuals = targets - grams @ weights
     estimates = np.empty_like(targets)
+    if rows < width:  # the same regression, with one unknown for each row
+        kernel = (grams @ grams.T).toarray() + RIDGE_PENALTY * np.eye(rows)
+        for held in _held_out(folds):
+            rest = np.setdiff1d(np.arange(rows), held)
+            estimates[held] = kernel[np.ix_(held, rest)] @ solve(
+                kernel[np.ix_(rest, rest)], targets[rest]
+            )
+        return grams.T @ solve(kernel, targets), estimates
+    products = (grams.T @ grams).toarray() + RIDGE_PENALTY * np.eye(width)
+    right = grams.T @ targets
     for held in _held_out(folds):
-        leverage = grams[held] @ inverse[held].T
-        estimates[held] = targets[held] - np.linalg.solve(
-            np.eye(len(held)) - leverage, residuals[held]
+        own = grams[held]
+        estimates[held] = own @ solve(
+            products - (own.T @ own).toarray(), right - own.T @ targets[held]
         )
-    return weights, estimates
+    return solve(products, right), estimates

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import string
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -13,14 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.errors import DataError, quote_name
-
-_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-
-
-def fold(name: str) -> str:
-    """Names are equal, as in DuckDB, when they differ only in the case of ASCII letters."""
-    return name.translate(_LOWER)
+from tabfm_sql.errors import DataError
+from tabfm_sql.names import fold, quote_name, quote_text
 
 
 class Kind(Enum):
@@ -80,6 +73,14 @@ class Frame:
         name = fold(name)
         return [column for key, column in self.columns.items() if key[0] == name]
 
+    def require(self, columns: Iterable[Column], side: str) -> None:
+        for column in columns:
+            if column.key not in self.columns:
+                raise column.refuse(
+                    f"is in the context, but the {side} has no such column or part",
+                    f"Add it, or write exclude := [{quote_text(column.name)}]",
+                )
+
     def take(self, rows: np.ndarray) -> Frame:
         at = pa.array(rows)
         taken = (replace(column, values=column.values.take(at)) for column in self.columns.values())
@@ -97,7 +98,7 @@ class Frame:
         digest = hashlib.sha256()
         for column in self.take(self.order()).columns.values():
             values = column.values.drop_null()  # what lies under a NULL is arbitrary
-            digest.update(repr((column.key, column.kind.name, str(values.type))).encode())
+            digest.update(repr((column.key, column.sql_type)).encode())
             digest.update(np.packbits(np.asarray(column.values.is_valid())).tobytes())
             if pa.types.is_large_string(values.type):
                 digest.update(np.asarray(pc.binary_length(values)).tobytes())

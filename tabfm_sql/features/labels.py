@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfm_sql.arrays import Flags, Floats
-from tabfm_sql.errors import LimitError, quote_text
+from tabfm_sql.errors import LimitError
 from tabfm_sql.features.frame import Column, Frame, Kind
 from tabfm_sql.features.readers import NumberReader, counts_of
 from tabfm_sql.features.spelling import plain
 from tabfm_sql.features.text_meaning import FEW_VALUES, hidden_reader
 from tabfm_sql.limits import MAX_CLASSES
+from tabfm_sql.names import quote_text
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 _NAME_A_TASK = "Write task := 'regression' for amounts, or task := 'classification' for codes"
@@ -24,6 +25,16 @@ _NAME_A_TASK = "Write task := 'regression' for amounts, or task := 'classificati
 class Target:
     values: np.ndarray  # class codes from 0, or float64 amounts
     classes: int  # 0 for regression
+
+    @property
+    def is_constant(self) -> bool:
+        return bool(self.values.min() == self.values.max())
+
+    def mean(self) -> Floats:
+        """The classes' shares, or the mean amount: the prediction that uses no feature."""
+        if self.classes:
+            return np.bincount(self.values, minlength=self.classes) / len(self.values)
+        return self.values[:1] if self.is_constant else np.array(centre_and_spread(self.values)[:1])
 
     def matrix(self) -> Floats:
         """[rows, outputs]: one-hot classes, or standardised amounts."""
@@ -73,13 +84,16 @@ def is_labelled(label: Column) -> Flags:
     return np.asarray(label.values.is_valid())
 
 
-def choose_task(label: Column, task: str | None) -> str:
-    """The task that ``label``, which has no NULL, poses. Refuses where it could be either."""
+def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
+    """The task that ``label``, which has no NULL, poses. Refuses where it could be either.
+
+    Test rows, and rows that AI_SUPPORT chose, come with a pool that ``is_checked`` already.
+    """
     if task == REGRESSION or (task is None and label.kind is Kind.FRACTION):
         return REGRESSION
     rows, distinct = len(label.values), pc.count_distinct(label.values).as_py()
     if task is None and label.kind is Kind.INTEGER:
-        if 3 <= distinct <= MAX_CLASSES and distinct < rows / 2:
+        if 3 <= distinct <= MAX_CLASSES and distinct < rows / 2 and not is_checked:
             raise label.refuse(
                 f"is the label and holds {distinct:,} different whole numbers, "
                 "which could be amounts or codes",
@@ -91,9 +105,9 @@ def choose_task(label: Column, task: str | None) -> str:
             raise label.refuse(
                 "holds codes too long for a DOUBLE", "Write task := 'classification'"
             )
-    if task is None and label.sql_type == "VARCHAR":
+    if task is None and label.sql_type == "VARCHAR" and not is_checked:
         _check_text_classes(label, distinct)
-    if distinct == rows > 2 and label.kind in (Kind.TEXT, Kind.UUID):
+    if distinct == rows >= 8 and label.kind in (Kind.TEXT, Kind.UUID) and not is_checked:
         raise label.refuse(
             "is the label and is different in every row, so it looks like an id",
             "Name the column to predict with label_col, or write task := 'regression' for amounts",

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Context, Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfm_sql.arrays import Floats
-from tabfm_sql.errors import DataError, quote_text
+from tabfm_sql.errors import DataError
 from tabfm_sql.features import text_dates, text_numbers
 from tabfm_sql.features.frame import Column, Kind
 from tabfm_sql.features.spelling import TRUTH, has_digit, means_missing, plain
+from tabfm_sql.names import quote_text
 
 NUMERIC = (Kind.INTEGER, Kind.FRACTION, Kind.BOOLEAN)
 TEXTUAL = (Kind.TEXT, Kind.UUID)
@@ -160,8 +162,7 @@ class CategoryReader:
         self.seen = len(merged)
         kept = sorted(value for value, count in merged.items() if count >= min_rows)
         self.codes = {value: float(code) for code, value in enumerate(kept)}
-        self._values = list(merged)
-        self._by_number: dict[Any, Any] | None = None
+        self._values = set(merged)
 
     def __call__(self, column: Column) -> Floats:
         if column.is_empty:
@@ -169,7 +170,7 @@ class CategoryReader:
         if column.kind is self._kind or (column.kind in TEXTUAL and self._kind in TEXTUAL):
             return map_distinct(column.values, self._code, UNKNOWN)
         comparable = {column.kind, self._kind} <= {*NUMERIC, Kind.TEXT}
-        if not comparable or not self._numbers():
+        if not comparable or not self._numbers:
             raise mismatch(column, self._column_type)
         return map_distinct(column.values, lambda value: self._cast(value, column), UNKNOWN)
 
@@ -177,24 +178,24 @@ class CategoryReader:
         return self._commonest.get(plain(value), value) if self._commonest else value
 
     def _code(self, value: Any) -> float:
-        if isinstance(value, str) and value not in self.codes:
-            return self.codes.get(self._respell(value), UNKNOWN)
-        if value not in self.codes and self._kind is Kind.FRACTION:  # DOUBLE against DECIMAL
-            return self.codes.get(self._numbers().get(_as_number(value), [None])[0], UNKNOWN)
+        if value not in self.codes:
+            value = self._respell(value)
+        if value not in self._values and self._numbers:  # such as '1.0' for '1'
+            matches = self._numbers.get(_as_number(value), [])
+            value = matches[0] if len(matches) == 1 else value
         return self.codes.get(value, UNKNOWN)
 
+    @cached_property
     def _numbers(self) -> dict[Any, list[Any]]:
         """The context's categories by what they are as numbers, such as 501 for '00501'."""
-        if self._by_number is None:
-            by_number: dict[Any, list[Any]] = {}
-            for value in self._values:
-                if (number := _as_number(value)) is not None:
-                    by_number.setdefault(number, []).append(value)
-            self._by_number = by_number
-        return self._by_number
+        by_number: dict[Any, list[Any]] = {}
+        for value in self._values:
+            if (number := _as_number(value)) is not None:
+                by_number.setdefault(number, []).append(value)
+        return by_number
 
     def _cast(self, value: Any, column: Column) -> float:
-        matches = self._numbers().get(_as_number(value), [])
+        matches = self._numbers.get(_as_number(value), [])
         if len(matches) > 1:
             raise mismatch(column, self._column_type)
         return self.codes.get(matches[0], UNKNOWN) if matches else UNKNOWN

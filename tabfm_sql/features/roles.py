@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
-from tabfm_sql.errors import quote_text
 from tabfm_sql.features import encoders
 from tabfm_sql.features.evidence import Evidence, NGrams, TargetStatistics
 from tabfm_sql.features.frame import Column, Kind
 from tabfm_sql.features.readers import TEXTUAL, CategoryReader, InstantReader, NumberReader
 from tabfm_sql.features.text_meaning import hidden_reader
+from tabfm_sql.names import quote_text
 
 MAX_PLAIN_CATEGORIES = 64
 LEFT_OUT = "left out"

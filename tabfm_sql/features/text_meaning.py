@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from tabfm_sql.errors import quote_text
 from tabfm_sql.features import text_dates, text_numbers
 from tabfm_sql.features.frame import Column
 from tabfm_sql.features.readers import InstantReader, NumberReader, counts_of
 from tabfm_sql.features.spelling import has_digit, means_missing
+from tabfm_sql.names import quote_text
 
 T = TypeVar("T")
 

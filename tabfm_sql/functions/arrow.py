@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.features.frame import Column, Frame, Kind, fold
+from tabfm_sql.features.frame import Column, Frame, Kind
 from tabfm_sql.features.plan import check_width
 from tabfm_sql.functions.schema import Schema
+from tabfm_sql.names import fold
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
@@ -22,10 +23,10 @@ _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 def to_frame(rows: pa.StructArray, schema: Schema, only: Container[str] | None = None) -> Frame:
     """``only`` holds folded names. STRUCTs and ARRAYs are spread into their parts."""
     columns: list[Column] = []
-    for field, values in zip(rows.type, rows.flatten(), strict=True):
-        name = fold(field.name)
-        if name in schema.types and (only is None or name in only):
-            columns += _columns((field.name,), _parse_type(schema.types[name]), values)
+    parts = dict(zip(map(fold, rows.type.names), rows.flatten(), strict=True))
+    for name, (folded, sql_type) in zip(schema.names, schema.types.items(), strict=True):
+        if folded in parts and (only is None or folded in only):
+            columns += _columns((name,), _parse_type(sql_type), parts[folded])
     return Frame(columns, len(rows))
 
 

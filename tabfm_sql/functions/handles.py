@@ -6,9 +6,9 @@ its next one ends the last; and a handle that nothing has used for an hour is le
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
-import uuid
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -29,11 +29,12 @@ class _Held(Generic[T]):
 
 class Handles(Generic[T]):
     def __init__(self) -> None:
-        self._held: dict[str, _Held[T]] = {}
+        self._held: dict[int, _Held[T]] = {}
+        self._numbers = itertools.count()
         self._lock = threading.Lock()
 
-    def hold(self, value: T, connection: str, statement: str) -> str:
-        handle, now = uuid.uuid4().hex, time.monotonic()
+    def hold(self, value: T, connection: str, statement: str) -> int:
+        handle, now = next(self._numbers), time.monotonic()
         with self._lock:
             self._held = {
                 key: held
@@ -44,10 +45,16 @@ class Handles(Generic[T]):
             self._held[handle] = _Held(value, connection, statement, now)
         return handle
 
-    def __getitem__(self, handle: str) -> T:
+    def __getitem__(self, handle: int) -> T:
         with self._lock:
             held = self._held.get(handle)
         if held is None:
             raise TabFMError("This result was left unread for over an hour. Run the query again.")
         held.used_at = time.monotonic()
         return held.value
+
+    def pop(self, handle: int) -> T:
+        value = self[handle]
+        with self._lock:
+            del self._held[handle]
+        return value

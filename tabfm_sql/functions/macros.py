@@ -8,8 +8,8 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from tabfm_sql.errors import quote_text
 from tabfm_sql.functions.signatures import DEFAULTS, OPTIONS_OF
+from tabfm_sql.names import quote_text
 from tabfm_sql.options import sql_value
 
 

@@ -3,113 +3,141 @@
 from __future__ import annotations
 
 import string
+from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 
-from tabfm_sql.errors import ArgumentError, quote_name, quote_text
-from tabfm_sql.features.frame import fold
-from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION
+from tabfm_sql.errors import ArgumentError
+from tabfm_sql.functions.context_sql import (
+    ContextSql,
+    row_of,
+    schema_of,
+    with_named_columns,
+)
+from tabfm_sql.functions.outputs import outputs_sql
 from tabfm_sql.functions.relations import relation_sql
 from tabfm_sql.functions.request import Request
+from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.models.registry import find_model
-from tabfm_sql.options import Options
-
-_FOLDED = f"translate(c, '{string.ascii_uppercase}', '{string.ascii_lowercase}')"
+from tabfm_sql.names import fold, quote_name, quote_text
+from tabfm_sql.options import UNSET, Options
+from tabfm_sql.support.pool import GROUP, STRATEGY, WEIGHT
 
 
 def plan(*arguments: pa.Array) -> str:
-    function, model, relations, given, external_access, caller = (a[0].as_py() for a in arguments)
-    if not isinstance(model, str):
+    try:
+        function, model, relations, given, external, caller = (a[0].as_py() for a in arguments)
+    except (OverflowError, ValueError):
+        raise ArgumentError("as_of must be a date or a timestamp in the years 1 to 9999.") from None
+    names = _model_names(model, several=function == "AI_EVALUATE")
+    for name in names:
+        find_model(name, external)
+    request = Request(names, Options.parse(given), external, function == "AI.PREDICT")
+    context = ContextSql(request, relation_sql(relations["a"], "context_query"), caller)
+    match function:
+        case "AI_FEATURES":
+            return _table_sql(context, f"tabfm_features({context.arguments()})")
+        case "AI_IMPORTANCE":
+            table = _table_sql(context, f"tabfm_importance({context.arguments()})")
+            return (
+                table
+                if request.options.partition_by
+                else f"SELECT * EXCLUDE partition FROM ({table})"
+            )
+        case "AI_EVALUATE":
+            test = _test_arguments(request.options, relations["b"])
+            return _table_sql(context, f"tabfm_evaluate({context.arguments()}{test})")
+        case "AI_SUPPORT":
+            return _support_sql(context)
+    return _predict_sql(context, relation_sql(relations["b"], "query_table"))
+
+
+def _model_names(model: Any, several: bool) -> list[str]:
+    names = model if several and isinstance(model, list) else [model]
+    if not names or not all(isinstance(name, str) for name in names):
         raise ArgumentError("model must be a name such as 'tabfm-mini'. AI_MODELS() lists them.")
-    find_model(model, external_access)
-    request = Request(model, Options.parse(given), external_access, function == "AI.PREDICT")
-    context, *query = map(relation_sql, relations.values(), ("context_query", "query_table"))
-    if function == "AI_FEATURES":
-        return _table_sql("tabfm_features", request, context)
-    return _predict_sql(request, context, query[0], caller)
+    return list(names)
 
 
-def _table_sql(udf: str, request: Request, context: str) -> str:
-    """For a function that reads the context once and answers with a small table."""
-    call = f"{udf}({_context_arguments(request, context)})"
+def _table_sql(context: ContextSql, call: str) -> str:
+    """For a UDF that answers with a small table."""
     return f"""
-        SELECT unnest(__tabfm_rows, max_depth := 2)
-        FROM (SELECT tabfm_value({call}) AS __tabfm_rows FROM {_context_rows(request, context)})"""
+        WITH {context.ctes}
+        SELECT __tabfm_row.* FROM (
+            SELECT unnest(answer) AS __tabfm_row
+            FROM (SELECT tabfm_value({call}) AS answer FROM __tabfm_rows)
+        )"""
 
 
-def _predict_sql(request: Request, context: str, query: str, caller: str) -> str:
-    options = request.options
-    statement = f"[{quote_text(caller)} || current_connection_id(), current_query_id()::VARCHAR]"
-    fit = f"tabfm_fit({_context_arguments(request, context)}, {_schema(query)}, {statement})"
+def _test_arguments(options: Options, test_table: Any) -> str:
+    if test_table == UNSET:
+        return ""
+    test = relation_sql(test_table, "test_table")
+    rows = f"SELECT {row_of(options)} AS row FROM {with_named_columns(test, options)}"
+    return f", {schema_of(test)}, (SELECT list(row) FROM ({rows} LIMIT {MAX_TEST_ROWS + 1}))"
+
+
+def _support_sql(context: ContextSql) -> str:
+    """The rows stay in DuckDB, and so keep their types. The UDF only points at them."""
+    call = f"tabfm_support({context.arguments('list_transform(held, lambda r: r.passed)')})"
+    both = f"SELECT {context.passed} AS passed, {context.whole} AS whole FROM __tabfm_rows"
+    return f"""
+        WITH {context.ctes}
+        SELECT __tabfm_row.*, __tabfm_pick.weight AS {WEIGHT}, __tabfm_pick.context AS {GROUP},
+            __tabfm_pick.strategy AS {STRATEGY}
+        FROM (
+            SELECT unnest(list_select(held, list_transform(picks, lambda p: p.position))).whole
+                    AS __tabfm_row,
+                unnest(picks) AS __tabfm_pick
+            FROM (
+                SELECT held, tabfm_value({call}) AS picks
+                FROM (SELECT list({{passed: passed, whole: whole}}) AS held FROM ({both}))
+            )
+        )"""
+
+
+def _predict_sql(context: ContextSql, query: str) -> str:
+    options = context.request.options
+    fit = f"tabfm_fit({context.arguments()}, {schema_of(query)}, {context.statement})"
+    keys = options.partition_by or ()
     # The query's label stays out of the UDF. The anchor keeps the set of columns from being empty.
-    wanted = f"{_is_feature(options)} OR c = '__tabfm_label'"
+    wanted = f"NOT {_is_among([*options.not_features, *(options.exclude or ())])}"
+    if options.features:
+        wanted += f" AND {_is_among(options.features)}"
+    wanted += f" OR {_is_among([*keys, '__tabfm_anchor'])}"
+    rows, in_order = f"SELECT *, NULL AS __tabfm_anchor FROM {query}", ""
+    if keys:
+        # Scored one partition after another, each needs its context once, whatever the cache holds.
+        by_key = _is_among([*keys, "__tabfm_anchor"])
+        rows = f"""
+            SELECT *, row_number() OVER () AS __tabfm_number FROM ({rows})
+            ORDER BY hash(*COLUMNS(lambda c: {by_key}))"""
+        in_order = "ORDER BY __tabfm_number"
+    ours = ["__tabfm_anchor", "__tabfm_class", "__tabfm_scored", *["__tabfm_number"] * bool(keys)]
     return f"""
-        WITH __tabfm_fitted AS MATERIALIZED (
+        WITH {context.ctes},
+        __tabfm_fitted AS MATERIALIZED (
             SELECT tabfm_value({fit}) AS handle,
-                -- Only its type matters. The literal gives one to a label of type NULL.
-                CASE WHEN true THEN first(label) ELSE '' END AS label
-            FROM {_context_rows(request, context)}
+                -- Only its type matters. Nothing can be cast to the type of a bare NULL.
+                replace_type(first({quote_name(options.label_col)}), NULL, NULL::VARCHAR) AS label
+            FROM __tabfm_rows
         )
-        SELECT * EXCLUDE (__tabfm_label, __tabfm_class, __tabfm_scored), unnest({_outputs(request)})
+        SELECT * EXCLUDE ({", ".join(map(quote_name, ours))}),
+            unnest({outputs_sql(context.request)})
         FROM (
             SELECT *, (SELECT label FROM __tabfm_fitted) AS __tabfm_class, tabfm_value(tabfm_score(
                 (SELECT handle FROM __tabfm_fitted),
                 tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted})))
             )) AS __tabfm_scored
-            FROM (SELECT *, NULL AS __tabfm_label FROM {query})
+            FROM ({rows})
             -- The context is checked even where no prediction is selected.
             WHERE (SELECT handle FROM __tabfm_fitted) IS NOT NULL
-        )"""
+        )
+        {in_order}"""
 
 
-def _context_arguments(request: Request, context: str) -> str:
-    return f"{quote_text(request.to_json())}, {_schema(context)}, list(row)"
-
-
-def _context_rows(request: Request, context: str) -> str:
-    """The union lets a context without the label bind, so that the UDF can say what is wrong."""
-    label = quote_name(request.options.label_col)
-    wanted = f"{_is_feature(request.options)} OR {_is_among([request.options.label_col])}"
-    return f"""(
-        SELECT tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted}))) AS row, {label} AS label
-        FROM (FROM {context} UNION ALL BY NAME SELECT NULL AS {label} WHERE false)
-    )"""
-
-
-def _schema(relation: str) -> str:
-    """Only DESCRIBE shows a name that occurs twice; everywhere else it is already renamed."""
-    return f"(SELECT list([column_name, column_type]) FROM (DESCRIBE {relation}))"
-
-
-def _is_feature(options: Options) -> str:
-    test = f"NOT {_is_among([options.label_col, *(options.exclude or ())])}"
-    return f"{test} AND {_is_among(list(options.features))}" if options.features else test
-
-
-def _is_among(names: list[str]) -> str:
-    return f"list_contains([{', '.join(quote_text(fold(name)) for name in names)}], {_FOLDED})"
-
-
-def _outputs(request: Request) -> str:
-    """A struct of the prediction columns. Classes come back as text, which casts to the label."""
-    options = request.options
-    name = f"predicted_{options.label_col}"
-    value, probs = quote_name(name), quote_name(f"{name}_probs")
-    label, scored = "__tabfm_class", "__tabfm_scored"
-    best = f"cast_to_type({scored}.class, {label})"
-    classes = (
-        f"{{{value}: {best}, {probs}: cast_to_type({scored}.probs, map([{label}], [0::DOUBLE]))}}"
-    )
-    amounts = f"{{{value}: {scored}.amount}}"
-    either = (
-        f"{{{value}: coalesce({scored}.amount, {scored}.class::DOUBLE), "
-        f"{probs}: {scored}.probs::MAP(DOUBLE, DOUBLE)}}"
-    )
-    if request.as_bigquery:
-        pair = f"{{label: cast_to_type(__tabfm_e.key, {label}), prob: __tabfm_e.value}}"
-        pairs = f"list_transform(map_entries({scored}.probs), lambda __tabfm_e: {pair})"
-        classes, either = f"{{{value}: {best}, {probs}: {pairs}}}", amounts
-    by_task = {CLASSIFICATION: classes, REGRESSION: amounts}
-    return by_task.get(
-        options.task or "", f"tabfm_by_label({label}, {classes}, {amounts}, {either})"
-    )
+def _is_among(names: Iterable[str]) -> str:
+    """Whether the column name ``c`` is one of these."""
+    folded = f"translate(c, '{string.ascii_uppercase}', '{string.ascii_lowercase}')"
+    return f"list_contains([{', '.join(quote_text(fold(name)) for name in names)}], {folded})"

@@ -8,7 +8,8 @@ from functools import cache
 
 import duckdb
 
-from tabfm_sql.errors import ArgumentError, quote_text
+from tabfm_sql.errors import ArgumentError
+from tabfm_sql.names import quote_text
 
 _STARTS_LIKE_SQL = re.compile(r"\s*(\(|--|/\*|(select|with|from|values)[\s(*])", re.IGNORECASE)
 _parsing = threading.Lock()

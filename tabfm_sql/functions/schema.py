@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tabfm_sql.errors import DataError, quote_name, quote_text, suggest
-from tabfm_sql.features.frame import fold
+from tabfm_sql.errors import DataError
+from tabfm_sql.names import fold, quote_name, quote_text, suggest
 from tabfm_sql.options import Options
 
 
@@ -20,6 +20,8 @@ class Schema:
                     f"The {side} has two columns named {quote_name(name)}, as after a join. "
                     "Select one of them, or rename the other with AS."
                 )
+            if fold(name).startswith("__tabfm_"):
+                raise DataError(f"Names like {quote_name(name)} are reserved. Rename it with AS.")
             self.types[fold(name)] = sql_type
             self.names.append(name)
 
@@ -34,17 +36,17 @@ class Schema:
                 f"The context has no column {quote_name(label)} to predict. Name it with "
                 f"label_col := '...'. {suggest(label, self.names)}{self._title_hint()}"
             )
-        for option in ("features", "exclude", "categorical"):
-            for name in getattr(options, option) or ():
+        named = {
+            option: getattr(options, option) or ()
+            for option in ("features", "exclude", "categorical", "partition_by")
+        }
+        for option, names in (named | {"time_col": filter(None, [options.time_col])}).items():
+            for name in names:
                 if name not in self:
                     raise DataError(
-                        f"{option} lists {quote_text(name)}, which is not a column of the context. "
+                        f"{option} has {quote_text(name)}, which is not a column of the context. "
                         + suggest(name, self.names)
                     )
-        if any(fold(name) == fold(label) for name in options.features or ()):
-            raise DataError(f"features lists the label {quote_text(label)}. Take it out.")
-        if options.features == ():
-            raise DataError("features is an empty list, which leaves no usable feature. List some.")
 
     def _title_hint(self) -> str:
         if len(self.names) > 1 and not self.names[-1].startswith("column"):

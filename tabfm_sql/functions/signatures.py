@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from dataclasses import fields
 
-from tabfm_sql.options import Options
+from tabfm_sql.options import UNSET, Options
 
-DEFAULTS = {option.name: option.default for option in fields(Options)}
+DEFAULTS = {o.name: UNSET if o.metadata["guards"] else o.default for o in fields(Options)}
+
+_COLUMNS = ["label_col", "features", "exclude", "categorical", "task"]
+_SUPPORT = ["seed", "max_context", "support", "partition_by", "time_col", "as_of", "half_life"]
+_FITTING = [*_COLUMNS, "n_ensembles", "precision", *_SUPPORT]
+
 OPTIONS_OF = {
-    "AI_PREDICT": list(DEFAULTS),
-    "AI_FEATURES": [
-        "label_col",
-        "features",
-        "exclude",
-        "categorical",
-        "task",
-        "seed",
-        "max_context",
-    ],
+    "AI_PREDICT": [*_FITTING, "calibrate", "coverage", "explain", "provenance"],
+    "AI_EVALUATE": [*_FITTING, "calibrate", "folds", "draws"],
+    "AI_IMPORTANCE": _FITTING,
+    "AI_SUPPORT": _FITTING,
+    "AI_FEATURES": [*_COLUMNS, *_SUPPORT],
     "AI_MODELS": [],
 }

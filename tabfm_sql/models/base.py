@@ -31,5 +31,8 @@ class Model(Hashable, Protocol):
     def version(self, task: str) -> Hashable:
         """Changes whenever the weights do. Refuses, without loading them, if they are unusable."""
 
+    def weights_sha256(self, task: str) -> str | None:
+        """None for a model without pretrained weights."""
+
     def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
         """``target`` has at least two different values."""

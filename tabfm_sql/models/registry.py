@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from tabfm_sql.errors import ArgumentError, quote_text, suggest
+from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models.tabfm.model import TabFMModel
 from tabfm_sql.models.tabfm.sources import Folder, HubRepo, Source
+from tabfm_sql.names import quote_text, suggest
 
 GOOGLE_LICENSE = "Google's TabFM licence (non-commercial)"
 
 MINI = TabFMModel(
     "tabfm-mini",
     Folder(Path(__file__).parent.parent / "weights" / "tabfm-mini"),
-    max_context=4096,
+    max_context=2048,
+    sampled_width=48,
     license="Apache-2.0",
 )
 TABFM_1_1 = TabFMModel(

@@ -9,10 +9,10 @@ import numpy as np
 from tabfm_sql.arrays import Floats
 from tabfm_sql.errors import DataError
 from tabfm_sql.features.frame import Column
-from tabfm_sql.features.labels import Labels, Target
+from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import ColumnPlan, role_of
 from tabfm_sql.features.roles import LEFT_OUT
-from tabfm_sql.prediction.context import Context
+from tabfm_sql.support.pool import Pool
 
 MIN_ROWS_TO_JUDGE = 20
 # The share of the label's variation that a column must explain alone.
@@ -25,15 +25,15 @@ class Reading(NamedTuple):
     possible_leak: bool | None = None
 
 
-def inspect_column(column: Column, context: Context, labels: Labels) -> Reading:
+def inspect_column(column: Column, context: Pool) -> Reading:
     try:
         role = role_of(column, context.options)
     except DataError as error:
         return Reading("refused", str(error))
     if role.name == LEFT_OUT:
         return Reading(role.name, role.detail)
-    target = labels.target
-    if context.frame.rows < MIN_ROWS_TO_JUDGE or np.ptp(target.values / 2) == 0:
+    target = context.labels.target
+    if context.frame.rows < MIN_ROWS_TO_JUDGE or target.is_constant:
         return Reading(role.name, role.detail)
     inputs = ColumnPlan([column], context.options).fit(context.frame, target)
     orders = [inputs.x[:, 0]]

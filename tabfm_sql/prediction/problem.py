@@ -1,86 +1,136 @@
-"""One context with one model and its options, ready to predict."""
+"""One support with one model, ready to predict."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tabfm_sql import activity, settings
-from tabfm_sql.arrays import Floats
+from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.cache import CACHE
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.features.frame import Column, Frame
-from tabfm_sql.features.labels import Labels
-from tabfm_sql.features.plan import ColumnPlan
-from tabfm_sql.models.base import Model, Predictor
-from tabfm_sql.options import Options
-from tabfm_sql.prediction.context import Context
+from tabfm_sql.features.labels import Target
+from tabfm_sql.features.plan import ColumnPlan, Inputs
+from tabfm_sql.models.base import Model
+from tabfm_sql.support.neighbourhoods import Router
+from tabfm_sql.support.selection import NEAREST, Support
 
 
 class Problem:
     """Making one checks everything that can be checked. The first prediction loads the weights."""
 
-    def __init__(self, model: Model, context: Context) -> None:
-        self.model, self.pool_rows = model, context.frame.rows
-        self.version = model.version(context.task)
-        self.context = context = context.limited(model.max_context)
-        self.labels = Labels(context.label, context.task)
-        self._plan = None
-        if np.ptp(self.labels.target.values / 2) > 0:
-            self._plan = ColumnPlan(context.features, context.options)
-            self._inputs = self._plan.fit(context.frame, self.labels.target)
+    def __init__(self, model: Model, support: Support) -> None:
+        self.model, self.support = model, support
+        pool = support.pool
+        self.version = model.version(pool.task)
+        self.labels, self.options = pool.labels, pool.options
+        self._groups = int(support.group.max()) + 1
+        self.plan: ColumnPlan | None = None
+        if not self.labels.target.is_constant:
+            self.plan = ColumnPlan(pool.features, pool.options)
+            self.inputs = self.plan.fit(pool.frame, self.labels.target)
 
     @property
     def columns(self) -> list[Column]:
         """The context's columns that a query must have too."""
-        return self._plan.columns if self._plan else []
+        return self.plan.columns if self.plan else []
 
     def predict(self, query: Frame) -> Floats:
         """[rows, classes] probabilities, or [rows, 1] amounts."""
-        target = self.labels.target
-        if self._plan is None:
-            return np.full((query.rows, 1), 1.0 if target.classes else target.values[0])
-        inputs = self._plan(query)
-        predictor = CACHE.get(self, self._encode).predictor
-        activity.stage("predicting")
-        predicted = predictor.predict(inputs)
+        if self.plan is None:
+            return np.tile(self.labels.target.mean(), (query.rows, 1))
+        return self.predict_inputs(self.plan(query))
+
+    def predict_inputs(self, inputs: Inputs) -> Floats:
+        if self._router is None:
+            predicted = np.mean([self._ask(group, inputs) for group in range(self._groups)], axis=0)
+        else:
+            route = self._router(inputs.x[:, : self._plain_width])
+            predicted = np.empty((len(route), self.labels.target.classes or 1))
+            for group in np.unique(route):
+                rows = np.flatnonzero(route == group)
+                predicted[rows] = self._ask(int(group), inputs.take(rows))
         if not np.isfinite(predicted).all():
             raise CheckpointError(
                 f"Model '{self.model.name}' gave a value that is not a number. "
                 "Its weights are probably damaged."
             )
-        return predicted
+        return np.asarray(predicted)
 
-    def _encode(self) -> _Encoded:
+    def forget(self) -> None:
+        """Drops the encoded contexts of a problem that will not be asked again."""
+        CACHE.discard(self._key)
+
+    @property
+    def _plain_width(self) -> int:
+        return self.plan.plain_width if self.plan else 0
+
+    @cached_property
+    def _router(self) -> Router | None:
+        if self.support.strategy != NEAREST or self._groups == 1 or not self._plain_width:
+            return None
+        return Router(self.inputs.x[:, : self._plain_width], self.support.group)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        fitted_by = (self.support.pool.task, self.options.for_fitting(), settings.device())
+        return (self.model, self.version, self.support.sha256, *fitted_by)
+
+    def _ask(self, group: int, inputs: Inputs) -> Floats:
+        context = CACHE.get(self._key, lambda: _Context(self, group), part=group)
+        activity.stage("predicting")
+        return context.predict(inputs)
+
+    def rows_of(self, group: int) -> tuple[Ints, Ints]:
+        """A context's own rows, and all its rows with those that it borrows."""
+        own = np.flatnonzero(self.support.group == group)
+        if self._router is None or not self.labels.classes:
+            return own, own
+        return own, np.union1d(own, self._router.borrowed(group, self.labels.target))
+
+
+class _Context:
+    """One encoded context, which answers in terms of the whole support's classes and shares."""
+
+    def __init__(self, problem: Problem, group: int) -> None:
         activity.stage("encoding the context")
-        predictor = self.model.fit(self._inputs, self.labels.target, self.context.options)
-        arrays = (self._inputs.x, *self._inputs.evidence)
-        own = self.context.frame.nbytes + sum(array.nbytes for array in arrays)
-        return _Encoded(predictor, predictor.nbytes + own)
+        whole, weight = problem.labels.target, problem.support.pool.rows.weight
+        own, rows = problem.rows_of(group)
+        self._classes, self._correction, self._absent = np.zeros(1, np.int64), None, np.zeros(1)
+        target = Target(whole.values[rows], 0)
+        if whole.classes:
+            self._classes, codes = np.unique(whole.values[rows], return_inverse=True)
+            target = Target(codes, len(self._classes))
+            # A class that the context's own rows lack is worth half a row, shared by size.
+            held = np.bincount(whole.values[own], weight[own], whole.classes)
+            overall = np.bincount(whole.values, weight) / weight.sum()
+            shares = np.where(held > 0, held / held.sum(), overall / (2 * len(own)))
+            self._correction = shares[self._classes] / target.mean()
+            self._absent = np.where(np.isin(np.arange(whole.classes), self._classes), 0, shares)
 
+        inputs = problem.inputs.take(rows, self._classes)
+        self._columns, self._mean = inputs.varying(), target.mean()
+        self._predictor = None
+        if not target.is_constant and (len(self._columns) or inputs.evidence):
+            self._predictor = problem.model.fit(inputs.only(self._columns), target, problem.options)
 
-@dataclass(frozen=True)
-class _Encoded:
-    predictor: Predictor
-    nbytes: int
+    @property
+    def nbytes(self) -> int:
+        return self._predictor.nbytes if self._predictor else self._mean.nbytes
 
-
-# A problem lives for as long as the cache or a running statement holds it.
-_known: weakref.WeakValueDictionary[Hashable, Problem] = weakref.WeakValueDictionary()
-
-
-def find_problem(model: Model, frame: Frame, options: Options) -> Problem:
-    """The problem that these rows pose, made anew only if none has the same contents."""
-    key = (model, frame.sha256(), options, settings.device())
-    problem = _known.get(key)
-    if problem is None or problem.version != model.version(problem.context.task):
-        problem = _known[key] = Problem(model, Context.read(frame, options))
-    if problem.context.frame.rows < problem.pool_rows:
-        activity.tell(
-            f"the context is a seeded sample of {problem.context.frame.rows:,} of the "
-            f"{problem.pool_rows:,} labelled rows. Raise max_context to use more."
-        )
-    return problem
+    def predict(self, inputs: Inputs) -> Floats:
+        if self._predictor is None:
+            predicted = np.tile(self._mean, (len(inputs.x), 1))
+        else:
+            predicted = self._predictor.predict(
+                inputs.take(None, self._classes).only(self._columns)
+            )
+        if self._correction is None:
+            return predicted
+        probs = np.tile(self._absent, (len(predicted), 1))
+        corrected = predicted * self._correction
+        probs[:, self._classes] = corrected / corrected.sum(1, keepdims=True)
+        return np.asarray(probs / probs.sum(1, keepdims=True))

@@ -29,3 +29,13 @@ CREATE OR REPLACE $kind tabfm_by_label
     (label UBIGINT, classes, amounts, either) AS either,
     (label HUGEINT, classes, amounts, either) AS either,
     (label UHUGEINT, classes, amounts, either) AS either;
+
+-- A time_col of another type becomes NULL, so that the statement binds and a UDF can refuse it.
+CREATE OR REPLACE $kind tabfm_time
+    (t) AS NULL::TIMESTAMP,
+    (t VARIANT) AS NULL::TIMESTAMP,
+    (t DATE) AS t,
+    (t TIMESTAMP) AS t,
+    (t TIMESTAMP_NS) AS t,
+    (t TIMESTAMPTZ) AS t,
+    (t TIMESTAMPTZ_NS) AS t;

@@ -1,23 +1,62 @@
-"""A seeded sample of a pool that is larger than one context."""
+"""A seeded sample of a pool, with a floor of rows for each class."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tabfm_sql.arrays import Ints
+from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.errors import LimitError
-from tabfm_sql.features.labels import Target
+from tabfm_sql.support.pool import Pool
+
+AMOUNT_STRATA = 10
 
 
-def sample_rows(target: Target, size: int, seed: int) -> Ints:
-    """``size`` row numbers in rising order, drawn uniformly but with a row of every class."""
+def sample_rows(pool: Pool, size: int, seed: int, stratified: bool) -> tuple[Ints, Floats]:
+    """``size`` row numbers, and how many rows of the pool each stands for.
+
+    Every class gets a row. With ``stratified``, a quarter of the sample is shared equally among the
+    classes; amounts are drawn evenly from their deciles. The weights undo that, but not the
+    preference for recent rows.
+    """
+    if len(pool) <= size:
+        return np.arange(len(pool)), pool.rows.weight
+    target, half_life = pool.labels.target, pool.options.half_life
     if target.classes > size:
         raise LimitError(
             f"The label has {target.classes:,} classes, which {size:,} context rows cannot show. "
             "Raise max_context."
         )
-    priority = np.random.default_rng(seed).random(len(target.values))
+    strata, floor = np.zeros(len(pool), np.int64), 0
     if target.classes:
-        order = np.argsort(priority)
-        priority[order[np.unique(target.values[order], return_index=True)[1]]] = -1
-    return np.sort(np.argsort(priority)[:size])
+        strata, floor = target.values, max(1, size // (4 * target.classes) if stratified else 1)
+    elif stratified and not half_life:
+        strata[np.argsort(target.values, kind="stable")] = (
+            np.arange(len(pool)) * AMOUNT_STRATA // len(pool)
+        )
+        floor = size // AMOUNT_STRATA
+
+    # The smallest exponential draws, each divided by its row's weight, are a weighted sample.
+    log_weight = np.log(pool.rows.weight)
+    if half_life:
+        log_weight += (pool.rows.time - pool.rows.time.max()) * np.log(2) / half_life
+    turn = np.log(np.random.default_rng(seed).exponential(size=len(pool))) - log_weight
+    order = np.argsort(turn, kind="stable")
+    is_forced = rank_within(strata[order]) < floor
+    chosen = np.sort(order[np.argsort(~is_forced, kind="stable")[:size]])
+
+    scale = pool.rows.weight.sum() / size
+    if not target.classes:
+        return chosen, np.full(size, scale)
+    chance = -np.expm1(-np.exp((turn[order[size]] + log_weight).clip(-30, 30)))
+    expected = np.bincount(strata, chance * size / chance.sum())
+    drawn = np.bincount(strata[chosen])
+    weight = np.where(stratified | (drawn <= floor), expected / drawn, 1)[strata[chosen]]
+    return chosen, scale * weight / weight.mean()
+
+
+def rank_within(groups: Ints) -> Ints:
+    """For each item, how many before it are in the same group."""
+    order = np.argsort(groups, kind="stable")
+    rank = np.empty(len(groups), np.int64)
+    rank[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return rank

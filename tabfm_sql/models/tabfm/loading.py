@@ -56,30 +56,34 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + idle
 
 
-def make_room(device: torch.device, needed: int, what: str, fix: str) -> None:
-    """Refuses what will not fit, even once the cached contexts are dropped."""
-    if needed > free_bytes(device):
-        CACHE.clear()
-    if needed > (free := free_bytes(device)):
-        raise LimitError(
-            f"{what} needs about {memory.show_bytes(needed)} of {device.type.upper()} memory, "
-            f"and {memory.show_bytes(free)} is free. {fix}."
-        )
-
-
-def resident(placement: Placement) -> TabFM:
+def resident(placement: Placement, beside: int, what: str) -> TabFM:
+    """The network, provided that it fits with ``beside`` more bytes, which ``what`` needs."""
     with _loading:
         if placement not in RESIDENT:
             now = placement.checkpoint
             for old in list(RESIDENT):
                 if old.checkpoint.weights == now.weights and old.checkpoint != now:
                     del RESIDENT[old]
-            RESIDENT[placement] = _load(placement)
+            RESIDENT[placement] = _load(placement, beside, what)
+        else:
+            _make_room(placement.device, beside, what)
         return RESIDENT[placement]
 
 
+def _make_room(device: torch.device, needed: int, what: str) -> None:
+    """Refuses what will not fit, even once the cached contexts are dropped."""
+    if needed > free_bytes(device):
+        CACHE.clear()
+    if needed > (free := free_bytes(device)):
+        raise LimitError(
+            f"{what} needs about {memory.show_bytes(needed)} of {device.type.upper()} memory, "
+            f"and {memory.show_bytes(free)} is free. Lower max_context or n_ensembles, or use "
+            "fewer features or a smaller model."
+        )
+
+
 @torch.no_grad()
-def _load(placement: Placement) -> TabFM:
+def _load(placement: Placement, beside: int, what: str) -> TabFM:
     checkpoint, device = placement.checkpoint, placement.device
     with torch.device("meta"):
         network = TabFM(checkpoint.config)
@@ -89,9 +93,8 @@ def _load(placement: Placement) -> TabFM:
 
     size = sum(tensor.numel() for tensor in tensors.values()) * placement.dtype.itemsize
     as_stored = device.type == "cpu" and all(t.dtype == placement.dtype for t in tensors.values())
-    may_copy = not as_stored or size < min(MAX_COPIED_BYTES, free_bytes(device) // 2)
-    if may_copy:
-        make_room(device, size, f"Loading {checkpoint.weights}", "Use 'tabfm-mini'")
+    may_copy = not as_stored or size < min(MAX_COPIED_BYTES, (free_bytes(device) - beside) // 2)
+    _make_room(device, size * may_copy + beside, what)
 
     for path, block in list(network.named_modules()):
         if not isinstance(block, Block):

@@ -33,3 +33,14 @@ def draw_members(count: int, width: int, target: Target, seed: int) -> list[Memb
     pairs = [(orders[i % len(orders)], shifts[i % len(shifts)]) for i in range(count)]
     for_rest.shuffle(pairs)
     return [Member(order, shift, i % 2 == 1) for i, (order, shift) in enumerate(pairs)]
+
+
+def sample_columns(members: list[Member], width: int, shared: list[int], seed: int) -> list[Member]:
+    """Gives each member the ``shared`` columns, and fills it up with others of the ``width``."""
+    rng = random.Random(seed)
+    others = sorted(set(range(width)) - set(shared))
+    sampled = []
+    for member in members:
+        columns = shared + rng.sample(others, len(member.columns) - len(shared))
+        sampled.append(member._replace(columns=[columns[place] for place in member.columns]))
+    return sampled

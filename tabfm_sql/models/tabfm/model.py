@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
@@ -11,6 +13,7 @@ from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.sources import CONFIG, TASKS, WEIGHTS, HubRepo, Source
+from tabfm_sql.models.wide import MAX_COLUMNS
 from tabfm_sql.options import Options
 
 
@@ -19,6 +22,7 @@ class TabFMModel:
     name: str
     source: Source
     max_context: int = 10_000
+    sampled_width: int = MAX_COLUMNS  # how many columns a member reads of a wider table
     license: str | None = None
 
     def offline(self) -> TabFMModel:
@@ -36,6 +40,9 @@ class TabFMModel:
         """Downloads it if need be."""
         repair = self.source.command if isinstance(self.source, HubRepo) else None
         return Checkpoint.open(self.source.fetch(task), task, repair)
+
+    def weights_sha256(self, task: str) -> str:
+        return _sha256(self.checkpoint(task))
 
     def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
         """Downloads and checks ``task``'s weights, or those of each task that there are."""
@@ -55,4 +62,10 @@ class TabFMModel:
         from tabfm_sql.models.tabfm.ensemble import fit_ensemble
 
         checkpoint = self.checkpoint(CLASSIFICATION if target.classes else REGRESSION)
-        return fit_ensemble(checkpoint, inputs, target, options)
+        return fit_ensemble(checkpoint, inputs, target, options, self.sampled_width)
+
+
+@cache
+def _sha256(checkpoint: Checkpoint) -> str:
+    with checkpoint.weights.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,12 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from tabfm_sql import settings
-from tabfm_sql.errors import ArgumentError, CheckpointError, quote_text
+from tabfm_sql.errors import ArgumentError, CheckpointError
+from tabfm_sql.names import quote_text
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TASKS = ("classification", "regression")
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 class _NotInRepoError(CheckpointError):
@@ -120,9 +118,10 @@ class HubRepo:
                 f"{self.repo} is not downloaded, and enable_external_access is off. "
                 f"Run `{self.command}` first."
             )
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
+        constants.HF_HUB_DISABLE_TELEMETRY = True
         try:
             return Path(
                 str(hf_hub_download(self.repo, file, revision=self.revision, force_download=again))

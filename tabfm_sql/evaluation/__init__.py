@@ -1,0 +1,1 @@
+"""How far to trust a prediction: metrics, calibration, intervals, importance and reasons."""

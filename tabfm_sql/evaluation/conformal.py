@@ -1,0 +1,76 @@
+"""Intervals and sets that hold the truth as often as asked, sized on held-out rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tabfm_sql.arrays import Flags, Floats, Standardiser
+from tabfm_sql.errors import DataError
+from tabfm_sql.evaluation.calibration import Calibration
+from tabfm_sql.evaluation.held_out import HeldOut
+from tabfm_sql.features.frame import Frame
+from tabfm_sql.features.labels import centre_and_spread
+from tabfm_sql.prediction.problem import Problem
+
+MIN_ROWS_TO_VARY_WIDTH = 40
+
+
+def check_size(rows: int, coverage: float) -> None:
+    needed = max(2, math.ceil(coverage / (1 - coverage) - 1e-9))
+    if rows < needed:
+        raise DataError(
+            f"coverage := {coverage} needs a context of at least {needed:,} rows, and this one has "
+            f"{rows:,}. Ask for less coverage, or add rows."
+        )
+
+
+def _threshold(scores: Floats, weight: Floats, coverage: float) -> float:
+    """The least score that a new row stays within with that probability."""
+    order = np.argsort(scores, kind="stable")
+    reached = np.cumsum(weight[order]) / (weight.sum() + weight.mean())
+    return float(scores[order[np.searchsorted(reached[:-1], coverage - 1e-9)]])
+
+
+class Sets:
+    """Every class that is probable enough, and always the most probable."""
+
+    def __init__(self, held: HeldOut, calibration: Calibration, coverage: float) -> None:
+        of_truth = calibration(held.predicted)[np.arange(len(held.rows)), held.truth.values]
+        self._least = -_threshold(-of_truth, held.weight, coverage)
+
+    def __call__(self, probs: Floats) -> Flags:
+        return np.asarray((probs >= self._least) | (probs == probs.max(1, keepdims=True)))
+
+
+class Intervals:
+    """The prediction, give or take a multiple of the error that a forest expects for the row."""
+
+    def __init__(self, problem: Problem, held: HeldOut, coverage: float) -> None:
+        from sklearn.ensemble import RandomForestRegressor  # slow to import
+
+        self._plan, self._unit = problem.plan, centre_and_spread(held.truth.values)[1]
+        errors = np.abs(held.truth.values - held.predicted[:, 0]) / self._unit
+        # Errors are bounded away from zero, so that no row is promised an exact hit by chance.
+        self._least = 0.2 * errors.mean() + 1e-12
+        self._forest, expected = None, np.zeros(len(errors))
+        if self._plan and len(errors) >= MIN_ROWS_TO_VARY_WIDTH:
+            known = self._describe(problem.support.pool.frame.take(held.rows), held.predicted)
+            self._standardise = Standardiser(known)
+            self._forest = RandomForestRegressor(
+                60, min_samples_leaf=12, max_features=0.4, oob_score=True, random_state=0
+            ).fit(self._standardise(known), errors)
+            expected = self._forest.oob_prediction_
+        self._multiple = _threshold(errors / (expected + self._least), held.weight, coverage)
+
+    def __call__(self, query: Frame, predicted: Floats) -> Floats:
+        expected = np.zeros(len(predicted))
+        if self._forest:
+            expected = self._forest.predict(self._standardise(self._describe(query, predicted)))
+        reach = self._multiple * (expected + self._least) * self._unit
+        return predicted + np.outer(reach, [-1, 1])
+
+    def _describe(self, frame: Frame, predicted: Floats) -> Floats:
+        assert self._plan
+        return np.hstack([predicted / self._unit, self._plan.plain(frame)])

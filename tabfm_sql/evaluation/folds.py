@@ -1,0 +1,52 @@
+"""Splits of a pool into rows to learn from and rows to test on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabfm_sql.arrays import Ints
+from tabfm_sql.errors import NothingToLearnError
+from tabfm_sql.support.pool import Pool
+
+Split = tuple[Ints, Ints]
+
+
+def splits(pool: Pool, folds: int) -> list[Split]:
+    """Forward in time where there is a time_col, and stratified otherwise."""
+    found = forward(pool, folds) if pool.options.time_col else stratified(pool, folds)
+    if not found:
+        raise NothingToLearnError(
+            "The context cannot be split into rows to learn from and rows to test on. It needs two "
+            "rows or more, and with time_col two different times."
+        )
+    return found
+
+
+def stratified(pool: Pool, folds: int) -> list[Split]:
+    """Each fold gets its share of each class, or of each range of amounts."""
+    rng = np.random.default_rng(pool.options.seed)
+    order = np.lexsort((rng.random(len(pool)), pool.labels.target.values))
+    rounds = -(-len(pool) // folds)
+    fold = np.empty(len(pool), np.int64)
+    fold[order] = rng.permuted(np.tile(np.arange(folds), (rounds, 1)), axis=1).ravel()[: len(pool)]
+    pairs = [(np.flatnonzero(fold != each), np.flatnonzero(fold == each)) for each in range(folds)]
+    return [(learn, test) for learn, test in pairs if len(learn) and len(test)]
+
+
+def forward(pool: Pool, folds: int) -> list[Split]:
+    """Periods of about equal size, each tested on what came strictly before it."""
+    time, weight = pool.rows.time, pool.rows.weight
+    order = np.argsort(time, kind="stable")
+    reached = np.cumsum(weight[order]) / weight.sum()
+    at = np.searchsorted(reached, np.arange(1, folds + 1) / (folds + 1) + 1e-9)
+    later = np.unique(time)[1:]
+    starts = (
+        np.unique(np.maximum(time[order[at.clip(max=len(time) - 1)]], later[:1]))
+        if len(later)
+        else later
+    )
+    ends = [*starts[1:], np.inf][: len(starts)]
+    return [
+        (np.flatnonzero(time < start), np.flatnonzero((time >= start) & (time < end)))
+        for start, end in zip(starts, ends, strict=True)
+    ]

@@ -1,0 +1,54 @@
+"""How much the error on held-out rows grows when one feature is shuffled."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabfm_sql import activity
+from tabfm_sql.arrays import Floats
+from tabfm_sql.evaluation.explanation import feature_names
+from tabfm_sql.evaluation.folds import splits
+from tabfm_sql.evaluation.held_out import in_classes
+from tabfm_sql.evaluation.metrics import CLIP
+from tabfm_sql.models.base import Model
+from tabfm_sql.prediction.problem import Problem
+from tabfm_sql.support.pool import Pool
+from tabfm_sql.support.selection import choose_support
+
+TEST_ROWS = 300
+SHUFFLES = 4
+
+
+def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
+    """Each feature with the mean and deviation of the growth in log loss or RMSE, largest first."""
+    learn, test = splits(pool, 3)[-1]
+    rng = np.random.default_rng(pool.options.seed)
+    test = np.sort(rng.permutation(test)[:TEST_ROWS])
+    if not pool.options.time_col:
+        learn = np.setdiff1d(np.arange(len(pool)), test)
+    problem = Problem(model, choose_support(pool.take(learn), model.max_context, pool.options.seed))
+    names = feature_names(problem, "AI_IMPORTANCE")
+    if problem.plan is None:
+        return []
+    target, weight = pool.labels.target, pool.rows.weight[test]
+    truth = target.values[test]
+
+    def error(predicted: Floats) -> float:
+        if not target.classes:
+            return float(np.sqrt(np.average((predicted[:, 0] - truth) ** 2, weights=weight)))
+        probs = in_classes(predicted, problem.labels.classes, pool.labels.classes)
+        of_truth = probs[np.arange(len(test)), truth]
+        return float(np.average(-np.log(of_truth.clip(CLIP)), weights=weight))
+
+    inputs = problem.plan(pool.frame.take(test))
+    base = error(problem.predict_inputs(inputs))
+    rows = np.tile(np.arange(len(test)), SHUFFLES)
+    kept = inputs.take(rows)
+    shuffled = inputs.take(rng.permuted(rows.reshape(SHUFFLES, -1), axis=1).ravel())
+    found = []
+    for feature, name in enumerate(names):
+        activity.pulse()
+        mixed = problem.plan.mix(kept, shuffled, (np.arange(len(names)) != feature)[None])
+        growth = [error(part) - base for part in np.split(problem.predict_inputs(mixed), SHUFFLES)]
+        found.append((name, float(np.mean(growth)), float(np.std(growth, ddof=1))))
+    return sorted(found, key=lambda row: -row[1])

@@ -1,0 +1,116 @@
+"""Scores a model on rows that it has not seen, with everything fitted anew for each split."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tabfm_sql.arrays import Floats
+from tabfm_sql.errors import NothingToLearnError
+from tabfm_sql.evaluation import metrics
+from tabfm_sql.evaluation.folds import splits
+from tabfm_sql.evaluation.held_out import in_classes
+from tabfm_sql.features.labels import Target
+from tabfm_sql.models.base import Model
+from tabfm_sql.prediction.answers import Answerer
+from tabfm_sql.prediction.problem import Problem
+from tabfm_sql.support.pool import Pool
+from tabfm_sql.support.selection import ALL, Support, choose_support
+
+BATCH_ROWS = 8192
+REDRAWN_SHARE = 0.8  # of a pool that fits whole into the context
+
+
+class Trial(NamedTuple):
+    learn: Pool
+    test: Pool
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    rows: int
+    seconds: float
+    scores: dict[str, float]
+    baseline: dict[str, float]
+    spread: dict[str, dict[str, float]] | None
+    pictures: dict[str, Any]
+
+
+def cross_validation(pool: Pool) -> list[Trial]:
+    pairs = splits(pool, pool.options.folds)
+    return [Trial(pool.take(learn), pool.take(test)) for learn, test in pairs]
+
+
+def evaluate(model: Model, trials: list[Trial]) -> Evaluation:
+    """The scores are of all test rows together, from the support that AI_PREDICT would choose."""
+    classes = list(
+        dict.fromkeys(c for trial in trials for side in trial for c in side.labels.classes)
+    )
+    actual = np.vstack([_as_predicted(test, classes) for _, test in trials])
+    truth = Target(actual.argmax(1) if classes else actual[:, 0], len(classes))
+    weight = np.concatenate([test.rows.weight for _, test in trials])
+
+    started = time.perf_counter()
+    predicted = np.vstack([_predict(model, trial, 0, classes) for trial in trials])
+    seconds = time.perf_counter() - started
+    draws = [metrics.score(predicted, truth, weight)]
+    for draw in range(1, trials[0].learn.options.draws):
+        again = np.vstack([_predict(model, trial, draw, classes) for trial in trials])
+        draws.append(metrics.score(again, truth, weight))
+
+    baseline = metrics.score(
+        np.vstack([_guess(*trial, classes) for trial in trials]), truth, weight
+    )
+    if "roc_auc" in baseline:
+        baseline["roc_auc"] = 0.5  # the folds' priors differ a little, which ranks nothing
+    spread = {
+        name: {f"p{q}": float(np.percentile([d[name] for d in draws], q)) for q in (5, 50, 95)}
+        for name in draws[0]
+    }
+    pictures = metrics.pictures(predicted, truth, weight, classes)
+    return Evaluation(
+        len(weight), seconds, draws[0], baseline, spread if draws[1:] else None, pictures
+    )
+
+
+def _as_predicted(pool: Pool, classes: list[str]) -> Floats:
+    target = pool.labels.target
+    return (
+        in_classes(target.matrix(), pool.labels.classes, classes)
+        if classes
+        else target.values[:, None]
+    )
+
+
+def _guess(learn: Pool, test: Pool, classes: list[str]) -> Floats:
+    """The classes' shares, or the mean, for every row."""
+    mean = np.average(_as_predicted(learn, classes), axis=0, weights=learn.rows.weight)
+    return np.tile(mean, (len(test), 1))
+
+
+def _predict(model: Model, trial: Trial, draw: int, classes: list[str]) -> Floats:
+    learn, test = trial
+    try:
+        problem = Problem(model, _draw_support(model, learn, draw))
+    except NothingToLearnError:
+        if len(learn) > 20:  # not just a fold too small to vary
+            raise
+        return _guess(learn, test, classes)
+    test.frame.require(problem.columns, "test table")
+    answer = Answerer(problem)
+    batches = np.array_split(np.arange(len(test)), -(-len(test) // BATCH_ROWS))
+    predicted = np.vstack([answer(test.frame.take(rows)).predicted for rows in batches])
+    problem.forget()
+    return in_classes(predicted, problem.labels.classes, classes)
+
+
+def _draw_support(model: Model, pool: Pool, draw: int) -> Support:
+    seed = pool.options.seed + draw
+    support = choose_support(pool, model.max_context, seed)
+    if draw == 0 or (support.strategy != ALL and len(support.pool) < REDRAWN_SHARE * len(pool)):
+        return support
+    size = max(1, round(REDRAWN_SHARE * len(support.pool)))
+    return support.take(np.sort(np.random.default_rng(seed).permutation(len(support.pool))[:size]))

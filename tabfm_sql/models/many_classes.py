@@ -1,0 +1,101 @@
+"""More classes than a model's head has: predict a group of similar classes, then within it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tabfm_sql.arrays import Floats, Ints, Standardiser
+from tabfm_sql.features.labels import Target
+from tabfm_sql.features.plan import Inputs
+from tabfm_sql.models.base import Predictor
+
+# A row that is less likely than this to be in a group shares that chance by the classes' sizes.
+NEGLIGIBLE = 5e-5
+
+
+class CoarseToFine:
+    """A tree of predictors, each fitted on the context rows of its own classes."""
+
+    def __init__(
+        self,
+        fit: Callable[[Inputs, Target], Predictor],
+        most: int,
+        inputs: Inputs,
+        target: Target,
+    ) -> None:
+        self._shares = target.mean()
+        self._group_of = np.arange(target.classes)
+        if target.classes > most:
+            self._group_of = _group_similar(_profiles(inputs, target), most)
+        groups = int(self._group_of.max()) + 1
+        row_group = self._group_of[target.values]
+
+        self._columns = inputs.varying()
+        self._head = None
+        if len(self._columns) or inputs.evidence:
+            self._head = fit(self._coarse(inputs), Target(row_group, groups))
+        self._children: dict[int, CoarseToFine] = {}
+        for group in np.flatnonzero(np.bincount(self._group_of) > 1).tolist():
+            rows, classes = np.flatnonzero(row_group == group), self._classes_in(group)
+            within = Target(np.searchsorted(classes, target.values[rows]), len(classes))
+            self._children[group] = CoarseToFine(fit, most, inputs.take(rows, classes), within)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (self._head, *self._children.values()) if part)
+
+    def predict(self, inputs: Inputs, reach: Floats | None = None) -> Floats:
+        """``reach`` is each row's probability of being among these classes at all."""
+        probs = np.tile(self._shares, (len(inputs.x), 1))
+        if self._head is None or len(probs) == 0:
+            return probs
+        of_group = self._head.predict(self._coarse(inputs))
+        probs /= np.bincount(self._group_of, self._shares)[self._group_of]
+        for group, child in self._children.items():
+            chance = of_group[:, group] * (1 if reach is None else reach)
+            rows, classes = np.flatnonzero(chance > NEGLIGIBLE), self._classes_in(group)
+            probs[np.ix_(rows, classes)] = child.predict(inputs.take(rows, classes), chance[rows])
+        return probs * of_group[:, self._group_of]
+
+    def _classes_in(self, group: int) -> Ints:
+        return np.flatnonzero(self._group_of == group)
+
+    def _coarse(self, inputs: Inputs) -> Inputs:
+        merge = np.eye(self._group_of.max() + 1)[self._group_of]
+        evidence = tuple(part @ merge for part in inputs.evidence)
+        return replace(inputs, evidence=evidence).only(self._columns)
+
+
+def _profiles(inputs: Inputs, target: Target) -> Floats:
+    """[classes, columns]: classes lie close where their rows are hard to tell apart."""
+    members = target.matrix()
+    z = Standardiser(inputs.x)(inputs.x, limit=4)
+    means = members.T @ z / members.sum(0)[:, None]
+    return np.asarray(means / ((z - means[target.values]).std(0) + 0.1))
+
+
+def _group_similar(profiles: Floats, most: int) -> Ints:
+    """Each class's group, from as few equal groups as keep the tree at its least depth."""
+    depth = math.ceil(math.log(len(profiles), most) - 1e-9)
+    count = min(most, math.ceil(len(profiles) ** (1 / depth)))
+    group_of = np.empty(len(profiles), np.int64)
+    for group, classes in enumerate(_halve(profiles, np.arange(len(profiles)), count)):
+        group_of[classes] = group
+    return group_of
+
+
+def _halve(profiles: Floats, classes: Ints, parts: int) -> list[Ints]:
+    """Cut across the direction in which the classes differ most, until there are ``parts``."""
+    if parts == 1:
+        return [classes]
+    centred = profiles[classes] - profiles[classes].mean(0)
+    if centred.size:
+        direction = np.linalg.svd(centred, full_matrices=False)[2][0]
+        classes = classes[np.argsort(centred @ direction, kind="stable")]
+    first = parts // 2
+    cut = round(len(classes) * first / parts)
+    return _halve(profiles, classes[:cut], first) + _halve(profiles, classes[cut:], parts - first)

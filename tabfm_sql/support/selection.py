@@ -1,0 +1,116 @@
+"""The support: the rows of a pool that a model will read, in one context or several."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from tabfm_sql.arrays import Ints
+from tabfm_sql.errors import DataError
+from tabfm_sql.features.frame import Column, Frame, Kind
+from tabfm_sql.features.readers import NumberReader
+from tabfm_sql.options import Options
+from tabfm_sql.support.neighbourhoods import BORROWED_SHARE, divide
+from tabfm_sql.support.pool import GROUP, STRATEGY, SUPPORT_COLUMNS, WEIGHT, Pool
+from tabfm_sql.support.sampling import rank_within, sample_rows
+
+ALL, CHUNKED, NEAREST = "all", "chunked", "nearest"
+# How many contexts' worth of rows each strategy takes from the pool.
+CONTEXTS = {"uniform": 1, "stratified": 1, CHUNKED: 4, NEAREST: 8}
+
+
+@dataclass(frozen=True)
+class Support:
+    pool: Pool  # the chosen rows and their weights
+    group: Ints  # each row's context, from 0
+    strategy: str
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.pool.frame.named(WEIGHT))
+
+    def take(self, rows: Ints) -> Support:
+        group = np.unique(self.group[rows], return_inverse=True)[1]
+        return Support(self.pool.take(rows), group, self.strategy)
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of all that a prediction depends on: features, label, weights, groups and strategy."""
+        extra = [
+            Column((WEIGHT,), "DOUBLE", Kind.FRACTION, pa.array(self.pool.rows.weight)),
+            Column((GROUP,), "BIGINT", Kind.INTEGER, pa.array(self.group)),
+        ]
+        frame = Frame([*self.pool.features, self.pool.label, *extra], len(self.pool))
+        return hashlib.sha256(f"{self.strategy} {frame.sha256()}".encode()).hexdigest()
+
+
+def strategy_of(options: Options) -> str:
+    if options.support != "auto":
+        return options.support
+    # Several contexts would reach several times as far into the past.
+    return "stratified" if options.half_life else NEAREST
+
+
+def rows_wanted(options: Options, default_size: int) -> int:
+    return (options.max_context or default_size) * CONTEXTS[strategy_of(options)]
+
+
+def choose_support(pool: Pool, default_size: int, seed: int) -> Support:
+    if pool.frame.named(WEIGHT):
+        return _as_stored(pool)
+    size, strategy = pool.options.max_context or default_size, strategy_of(pool.options)
+    if len(pool) <= size:
+        return _settled(pool, np.zeros(len(pool), np.int64), ALL)
+    classes = pool.labels.target.classes
+    if strategy == NEAREST and classes > size * BORROWED_SHARE / 2:
+        strategy = "stratified"  # a neighbourhood could not hold a floor of every class
+    rows, weight = sample_rows(pool, size * CONTEXTS[strategy], seed, strategy != "uniform")
+    pool = replace(pool, rows=replace(pool.rows.take(rows), weight=weight))
+    rng = np.random.default_rng(seed)
+    group = np.zeros(len(pool), np.int64)
+    if strategy == CHUNKED:  # dealt like cards, class by class
+        order = np.lexsort((rng.random(len(pool)), pool.labels.target.values))
+        group[order] = np.arange(len(pool)) % -(-len(pool) // size)
+    elif strategy == NEAREST:
+        size = size - int(size * BORROWED_SHARE) if classes else size
+        group = divide(pool, size, seed)
+        # Rows too alike to be divided may overfill a neighbourhood. Each class's first row stays.
+        order = rng.permutation(len(pool))
+        if classes:
+            order = order[
+                np.argsort(rank_within(pool.labels.target.values[order]) > 0, kind="stable")
+            ]
+        kept = np.sort(order[rank_within(group[order]) < size])
+        weight = weight * np.maximum(np.bincount(group) / size, 1)[group]
+        pool, group = replace(pool, rows=replace(pool.rows, weight=weight)).take(kept), group[kept]
+    return _settled(pool, group, strategy)
+
+
+def _settled(pool: Pool, group: Ints, strategy: str) -> Support:
+    """Puts the rows in an order that depends on nothing outside the support."""
+    # Rounding hides the order in which the pool's weights were summed.
+    weight = pool.rows.weight.astype(np.float32).astype(np.float64)
+    pool = replace(pool, rows=replace(pool.rows, weight=weight))
+    support = Support(pool, group, strategy)
+    if strategy == ALL and not support.is_stored:
+        return support  # in order already
+    support = support.take(np.lexsort((weight, group)))  # decides between equal rows
+    return support.take(support.pool.order())
+
+
+def _as_stored(pool: Pool) -> Support:
+    found = [pool.frame.named(name) for name in SUPPORT_COLUMNS]
+    if all(len(parts) == 1 and parts[0].values.null_count == 0 for parts in found):
+        weight, group = (NumberReader("DOUBLE")(parts[0]) for parts in found[:2])
+        strategy, *others = found[2][0].values.unique().to_pylist()
+        if (weight > 0).all() and not others and strategy in (ALL, *CONTEXTS):
+            pool = replace(pool, rows=replace(pool.rows, weight=weight))
+            return _settled(pool, np.unique(group, return_inverse=True)[1], strategy)
+    raise DataError(
+        f"The context's {WEIGHT}, {GROUP} and {STRATEGY} are not as one AI_SUPPORT call gave "
+        "them. If it mixes supports or partitions, pass the same partition_by, or drop the three."
+    )
