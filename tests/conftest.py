@@ -3,9 +3,8 @@ import pytest
 from helpers import SMALL, random_checkpoint
 
 import tabfm_sql
+from benchmarks.harness import empty_caches
 from tabfm_sql import settings
-from tabfm_sql.cache import CACHE
-from tabfm_sql.prediction import call
 
 
 @pytest.fixture(autouse=True)
@@ -33,10 +32,5 @@ def random_model(tmp_path_factory):
 @pytest.fixture
 def empty_cache():
     """Empties the process's caches now, and again whenever it is called."""
-
-    def empty():
-        CACHE.clear()
-        call._calls.clear()
-
-    empty()
-    return empty
+    empty_caches()
+    return empty_caches

@@ -1,11 +1,10 @@
 """What the tests share. They speak SQL wherever they can."""
 
 import duckdb
-import numpy as np
 import pytest
 
+from benchmarks.harness import call, predict, store
 from benchmarks.reference import mixed_table, random_checkpoint
-from tabfm_sql.options import sql_value
 
 __all__ = ["SMALL", "call", "make_tables", "predict", "random_checkpoint", "refused"]
 
@@ -25,22 +24,6 @@ SMALL = {
 }
 
 
-def call(function, *arguments, **options):
-    """The SQL of a call, with Python values written as literals."""
-    named = [f"{name} := {sql_value(value)}" for name, value in options.items()]
-    return f"{function}({', '.join([*map(sql_value, arguments), *named])})"
-
-
-def predict(con, context="context", query="query", model="tabfm-mini", **options):
-    """[rows, classes] probabilities in the classes' sorted order, or [rows] amounts."""
-    table = con.sql(f"FROM {call('AI_PREDICT', model, context, query, **options)}").to_arrow_table()
-    name = f"predicted_{options.get('label_col', 'label')}"
-    probs = table[f"{name}_probs"].to_pylist() if f"{name}_probs" in table.column_names else []
-    if any(probs):
-        return np.array([[p for _, p in row] for row in probs])
-    return np.array(table[name].to_pylist())
-
-
 def refused(con, sql, *words):
     """``sql`` fails with one of our own messages, which holds ``words``, and ``con`` lives on."""
     with pytest.raises(duckdb.Error) as caught:
@@ -57,8 +40,5 @@ def make_tables(con, context=80, query=20, columns=6, classes=3, seed=0):
     """Creates `context` and `query`, both with a label, and returns them as data frames."""
     table = mixed_table(context + query, columns, classes, seed)
     frames = table[:context], table[context:]
-    for name, frame in zip(("context", "query"), frames, strict=True):
-        con.register("frame", frame)
-        con.execute(f"CREATE OR REPLACE TABLE {name} AS FROM frame").fetchall()
-    con.unregister("frame")
+    store(con, context=frames[0], query=frames[1])
     return frames

@@ -1,0 +1,93 @@
+"""A pool of ten million rows, a thousand partitions, and ten times the query rows."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+
+import torch
+
+from benchmarks.harness import (
+    call,
+    connect,
+    empty_caches,
+    peak_private_memory,
+    print_header,
+    print_row,
+    timed,
+)
+from tabfm_sql.models.registry import MINI
+from tabfm_sql.models.tabfm.loading import Placement, resident
+
+
+def rows_sql(rows: int, columns: int, more: str = "") -> str:
+    cells = ", ".join(f"hash(range, {j}) % 10000 / 100 AS x{j}" for j in range(columns))
+    return f"SELECT {more}{cells}, x0 + x1 * x2 / 100 > 80 AS label FROM range({rows})"
+
+
+def measure(con, sql: str) -> tuple[float, float]:
+    """Seconds, and the most extra GB."""
+    with peak_private_memory() as before:
+        con.execute("SELECT sleep_ms(50)").fetchall()
+    with peak_private_memory() as peak:
+        _, seconds = timed(lambda: con.execute(sql).fetchall())
+    return seconds, (peak[0] - before[0]) / 1e9
+
+
+def large_pool(con) -> None:
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
+        con.execute(f"COPY ({rows_sql(10_000_000, 20)}) TO '{file.name}'").fetchall()
+        print_header("Ten million rows by 20 columns, in Parquet", "Seconds", "Extra GB")
+        predict = call("AI_PREDICT", "tabfm-mini", file.name, rows_sql(1000, 20))
+        for name, sql in [
+            ("Full scan", f"SELECT max(COLUMNS(*)) FROM '{file.name}'"),
+            ("AI_SUPPORT", f"SELECT count(*) FROM {call('AI_SUPPORT', 'tabfm-mini', file.name)}"),
+            ("AI_PREDICT, 1,000 queries", f"SELECT count(predicted_label) FROM {predict}"),
+        ]:
+            print_row(name, *measure(con, sql))
+
+
+def partitions(
+    con, count: int = 1000, rows: int = 100, queries: int = 20, columns: int = 10
+) -> None:
+    for name, each in (("context", rows), ("query", queries)):
+        table = rows_sql(count * each, columns, f"range % {count} AS tenant, ")
+        con.execute(f"CREATE OR REPLACE TABLE {name} AS {table}").fetchall()
+    print_header(f"{count:,} partitions of {rows} rows, {queries} queries each", "Seconds")
+    predict = call("AI_PREDICT", "tabfm-mini", "context", "query", partition_by="tenant")
+    print_row("AI_PREDICT", measure(con, f"SELECT count(predicted_label) FROM {predict}")[0])
+
+    placement = Placement.choose(MINI.checkpoint("classification"), "auto")
+    network, batch = resident(placement, 0, ""), 200
+    x = torch.randn(batch, rows + queries, columns, device=placement.device)
+
+    @torch.inference_mode()
+    def network_alone() -> None:
+        for _ in range(4 * count // batch):
+            memory = network.encode(x[:, :rows], (x[:, :rows, 0] > 0).long(), x[:, 0] > 9)
+            network.score(x[:, rows:], memory).cpu()
+
+    print_row("The network alone, batched", timed(network_alone)[1])
+
+
+def many_queries(con) -> None:
+    print_header("Queries against 1,000 rows by 20 columns", "Seconds", "Extra GB")
+    for queries in (10_000, 100_000):
+        empty_caches()
+        predict = call("AI_PREDICT", "tabfm-mini", rows_sql(1000, 20), rows_sql(queries, 20))
+        print_row(queries, *measure(con, f"SELECT count(predicted_label) FROM {predict}"))
+
+
+def main() -> None:
+    parts = {"pool": large_pool, "partitions": partitions, "queries": many_queries}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    con = connect()
+    small = rows_sql(200, 3)
+    con.execute(f"FROM {call('AI_PREDICT', 'tabfm-mini', small, small, max_context=50)}").fetchall()
+    for name in parser.parse_args().parts:
+        parts[name](con)
+
+
+if __name__ == "__main__":
+    main()

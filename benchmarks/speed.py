@@ -1,0 +1,94 @@
+"""Seconds through SQL beside Google's package, with the same weights and members, in one run.
+
+Weights are loaded before the clock starts, on both sides. Google's shapes get random weights.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store, timed
+from benchmarks.reference import (
+    SHAPES,
+    STORED_AS,
+    load_reference,
+    mixed_table,
+    random_checkpoint,
+    reference_predict,
+)
+from tabfm_sql.models.registry import MINI
+from tabfm_sql.models.tabfm.loading import choose_device
+
+# Context rows, query rows, columns and members.
+CASES = {
+    "mini": [(1000, 1000, 20, 4), (1000, 20_000, 20, 4)],
+    "1.1": [(900, 150, 14, 1), (220, 2600, 9, 1), (260, 90, 85, 1)],
+    "1.0": [(500, 200, 20, 1), (200, 3000, 10, 1)],
+}
+FEW = 6
+
+
+def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repeats: int) -> None:
+    device = str(choose_device())
+    networks = [load_reference(folder, "classification", dtype, device) for dtype in dtypes]
+
+    def ours(members: int, query: str = "query"):
+        return predict(con, query=query, model=str(folder), n_ensembles=members)
+
+    def uncached(members: int):
+        empty_caches()
+        return ours(members)
+
+    def best(work, *arguments) -> float:
+        return min(timed(work, *arguments)[1] for _ in range(repeats))
+
+    for number, (rows, queries, columns, members) in enumerate(cases):
+        table = mixed_table(rows + queries, columns, classes=3).drop(columns="x5")
+        table["x5"] = table["x0"] % 7  # a date would become five columns
+        context, query = table[:rows], table[rows:]
+        store(con, context=context, query=query)
+        if number == 0:
+            predict(con, "FROM context LIMIT 9", "FROM query LIMIT 2", str(folder))
+            for network in networks:
+                reference_predict(network, context[:20], query[:2], 1)
+        runs = [(queries, best(uncached, members), query)]
+        if number == 0:
+            runs.append(
+                (f"{FEW}, cached", best(ours, members, f"FROM query LIMIT {FEW}"), query[:FEW])
+            )
+        for count, seconds, asked in runs:
+            theirs = [best(reference_predict, n, context, asked, members) for n in networks]
+            beside = [f"{other:.3g} ({other / seconds:.1f}x)" for other in theirs]
+            print_row(shape, rows, count, columns, members, seconds, *beside)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=CASES, default=["mini", "1.1"])
+    parser.add_argument(
+        "--reference", nargs="+", choices=["bfloat16", "float32"], default=["bfloat16", "float32"]
+    )
+    parser.add_argument(
+        "--case", nargs=4, type=int, metavar=("ROWS", "QUERIES", "COLUMNS", "MEMBERS")
+    )
+    parser.add_argument("--repeats", type=int, default=1, help="the best of so many runs counts")
+    args = parser.parse_args()
+    con = connect()
+    print_header(
+        *("Shape", "Context", "Queries", "Columns", "Members", "tabfm-sql, s"),
+        *(f"Google's in {dtype}, s" for dtype in args.reference),
+    )
+    for shape in args.shapes:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = MINI.source.root
+            if shape != "mini":
+                folder = Path(scratch)
+                random_checkpoint(folder, SHAPES[shape], ["classification"], STORED_AS[shape])
+            cases = [args.case] if args.case else CASES[shape]
+            compare(con, folder, shape, cases, args.reference, args.repeats)
+
+
+if __name__ == "__main__":
+    main()

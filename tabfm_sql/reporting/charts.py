@@ -1,0 +1,97 @@
+"""The report's pictures. Each is an SVG image, in which a browser runs no script."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+BLUE, GREY = "#2166ac", "#888888"
+MOST_CLASSES, MOST_FEATURES = 12, 15
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    source: str  # a data: URL
+
+
+def of_predictions(pictures: dict[str, Any]) -> list[Chart]:
+    if "confusion" in pictures:
+        return [_calibration(pictures["reliability"]), _confusion(pictures["confusion"])]
+    return [_residuals(np.array(pictures["predicted"]), np.array(pictures["actual"]))]
+
+
+def importance(rows: list[dict[str, Any]], task: str) -> Chart:
+    shown = rows[:MOST_FEATURES][::-1]
+    axes = _axes(f"Growth in {'RMSE' if task == 'regression' else 'log loss'}", "")
+    sizes, spreads = ([row[name] for row in shown] for name in ("importance", "importance_std"))
+    axes.barh(range(len(shown)), sizes, xerr=spreads, color=BLUE, ecolor=GREY)
+    axes.set_yticks(range(len(shown)), [_short(row["feature"]) for row in shown], parse_math=False)
+    return _chart(axes, "Importance", "How much the error grows when one column is shuffled.")
+
+
+def _calibration(bins: list[list[float]]) -> Chart:
+    said, seen, share = np.array(bins).T
+    axes = _axes("Probability of the predicted class", "Share that was right")
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    axes.scatter(said, seen, s=20 + 400 * share, color=BLUE)
+    caption = "On the diagonal, probabilities mean what they say. Larger dots hold more rows."
+    return _chart(axes, "Calibration", caption)
+
+
+def _confusion(pairs: list[tuple[str, str, int]]) -> Chart:
+    sizes: Counter[str] = Counter()
+    for actual, predicted, count in pairs:
+        sizes.update({actual: count, predicted: 0} if actual != predicted else {actual: count})
+    names = sorted(name for name, _ in sizes.most_common(MOST_CLASSES))
+    place = {name: at for at, name in enumerate(names)}
+    labels = [*map(_short, names), *["(all others)"] * (len(sizes) > len(names))]
+    counts = np.zeros((len(labels), len(labels)), int)
+    for actual, predicted, count in pairs:
+        counts[place.get(actual, -1), place.get(predicted, -1)] += count
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    axes = _axes("Predicted", "Actual")
+    axes.pcolormesh(*[np.arange(len(labels))] * 2, shares, cmap="Blues", vmin=0, vmax=1)
+    axes.invert_yaxis()
+    axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", parse_math=False)
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+    return _chart(axes, "Confusion matrix", "Rows by their actual and their predicted class.")
+
+
+def _residuals(predicted: np.ndarray, actual: np.ndarray) -> Chart:
+    axes = _axes("Predicted", "Actual less predicted")
+    axes.axhline(0, color=GREY, linestyle="--", linewidth=1)
+    axes.scatter(predicted, actual - predicted, s=9, alpha=0.5, color=BLUE, linewidths=0)
+    return _chart(axes, "Residuals", "A slope or a curve is a bias; a fan is uneven error.")
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure(figsize=(4.4, 3.7), layout="constrained").subplots()
+    axes.set(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _short(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= 22 else name[:21] + "…"
+
+
+def _chart(axes: Axes, title: str, caption: str) -> Chart:
+    image, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure is not None
+    # The browser draws the text, so it has the letters that matplotlib's own font lacks.
+    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
+        figure.savefig(image, format="svg")
+    return Chart(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
