@@ -11,9 +11,21 @@ from typing import Any
 
 import pyarrow as pa
 
+from tabfm_sql import activity
 from tabfm_sql.errors import TabFMError
 
 TEXT = pa.string()
+_SQL_TYPES = {"string": "VARCHAR", "bool": "BOOLEAN", "int64": "BIGINT", "double": "DOUBLE"}
+
+
+def _sql_type(arrow: pa.DataType) -> str:
+    if pa.types.is_struct(arrow):
+        return "STRUCT(" + ", ".join(f'"{f.name}" {_sql_type(f.type)}' for f in arrow) + ")"
+    if pa.types.is_map(arrow):
+        return f"MAP({_sql_type(arrow.key_type)}, {_sql_type(arrow.item_type)})"
+    if pa.types.is_list(arrow):
+        return _sql_type(arrow.value_type) + "[]"
+    return _SQL_TYPES[str(arrow)]
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,10 @@ class Udf:
     def return_type(self) -> pa.DataType:
         return pa.struct({"error": TEXT, "value": self.value_type})
 
+    @property
+    def sql_return_type(self) -> str:
+        return _sql_type(self.return_type)
+
     def __call__(self, *arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
         """A function returns an array with a value for each row, or the one value of all rows."""
         arrays = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arguments]
@@ -35,7 +51,10 @@ class Udf:
         error: str | None = None
         value: Any = None
         try:
-            value = getattr(import_module(f"{__package__}.{module}"), name)(*arrays)
+            value = activity.watched(
+                lambda: getattr(import_module(f"{__package__}.{module}"), name)(*arrays),
+                new_statement=not self.volatile,  # such a UDF is called as a statement is bound
+            )
         except TabFMError as refusal:
             error = str(refusal)
         if not isinstance(value, pa.Array):
