@@ -6,12 +6,13 @@ con.sql("FROM AI_PREDICT('tabfm-mini', customers, prospects, label_col := 'churn
 
 from __future__ import annotations
 
-from typing import Any
-
-import duckdb
+from typing import TYPE_CHECKING, Any
 
 from tabfm_sql import settings
-from tabfm_sql.functions.connection import add_macros, add_udfs
+
+# The rest is imported on first use: `tabfm-sql shell` needs none of it, and has to start quickly.
+if TYPE_CHECKING:
+    import duckdb
 
 __version__ = "0.1.0"
 __all__ = ["connect", "register"]
@@ -21,6 +22,8 @@ def connect(
     *args: Any, device: str | None = None, cache_size: str | int | None = None, **kwargs: Any
 ) -> duckdb.DuckDBPyConnection:
     """``duckdb.connect``, with the functions added. See `register` for the two settings."""
+    import duckdb
+
     settings.configure(device, cache_size)
     return register(duckdb.connect(*args, **kwargs))
 
@@ -35,6 +38,14 @@ def register(
 
     ``device`` ('cpu', 'cuda', 'cuda:1') and ``cache_size`` ('4GB') hold for the whole process.
     """
+    from tabfm_sql.functions.connection import add_functions
+
     settings.configure(device, cache_size)
-    add_udfs(con)
-    return add_macros(con)
+    return add_functions(con)
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """Called by ``%load_ext tabfm_sql``."""
+    from tabfm_sql.notebook import load
+
+    load(ipython)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import duckdb
 import pyarrow as pa
 
-from tabfm_sql.functions.macros import macro_sql
+from tabfm_sql import activity, ctrl_c
+from tabfm_sql.functions.macros import AI_IS_TAKEN, bigquery_sql, macro_sql, new_caller
 from tabfm_sql.functions.udf import Udf
 from tabfm_sql.functions.udfs import UDFS
 
-_SQL_TYPES = {"string": "VARCHAR", "bool": "BOOLEAN", "int64": "BIGINT", "double": "DOUBLE"}
 _registering = threading.Lock()
+_callers: WeakKeyDictionary[duckdb.DuckDBPyConnection, str] = WeakKeyDictionary()
+_plain_cursor = duckdb.DuckDBPyConnection.cursor
 
 
 def _as_function(udf: Udf) -> Callable[..., pa.Array]:
@@ -31,41 +36,56 @@ class Connection(duckdb.DuckDBPyConnection):
     __slots__ = ()
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
-        return add_macros(super().cursor())
+        cursor = super().cursor()
+        with suppress(duckdb.CatalogException):  # registered in a transaction that did not commit
+            _add_macros(cursor)
+        if "sql.magic" in sys.modules:
+            # JupySQL does not recognise DuckDB 2.0, so it would not find a notebook's data frames.
+            with suppress(duckdb.InvalidInputException):  # the configuration is locked
+                cursor.execute("SET python_scan_all_frames = true").fetchall()
+        return cursor
 
     def duplicate(self) -> duckdb.DuckDBPyConnection:
         return self.cursor()
 
+    def interrupt(self) -> None:
+        """DuckDB alone would wait for the batch of rows that is being scored."""
+        super().interrupt()
+        activity.interrupt(_callers[self])
 
-def add_udfs(con: duckdb.DuckDBPyConnection) -> None:
-    """Once for each database."""
+
+def add_functions(con: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    ctrl_c.listen()
     with _registering:
-        for udf, function in _FUNCTIONS.items():
-            options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
-            if not _exists(con, udf.name):
-                returns = con.sqltype(_sql_type(udf.return_type))
-                con.create_function(
-                    udf.name, function, None, returns, side_effects=udf.volatile, **options
-                )
-
-
-def add_macros(con: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
-    """Once for each cursor."""
-    con.execute(macro_sql()).fetchall()
-    con.__class__ = Connection
+        _add_udfs(con)
+        if not con.execute(AI_IS_TAKEN).fetchall():
+            # A transaction may write to one database only, and the user's may be open.
+            with _plain_cursor(con) as cursor:
+                cursor.execute(bigquery_sql()).fetchall()
+    _add_macros(con)
     return con
 
 
-def _exists(con: duckdb.DuckDBPyConnection, name: str) -> bool:
-    found = con.execute("FROM duckdb_functions() WHERE function_name = ?", [name]).fetchall()
-    return bool(found)
+def _add_udfs(con: duckdb.DuckDBPyConnection) -> None:
+    """Once for each database. An open transaction would not see those that a cursor added."""
+    listing = "SELECT function_name FROM duckdb_functions() WHERE list_contains(?, function_name)"
+    present = con.execute(listing, [[udf.name for udf in UDFS]]).fetchall()
+    for udf in UDFS:
+        if (udf.name,) not in present:
+            try:
+                _add_udf(con, udf)
+            except duckdb.NotImplementedException:  # it remembers one that a rollback took away
+                with _plain_cursor(con) as cursor:
+                    _add_udf(cursor, udf)
 
 
-def _sql_type(arrow: pa.DataType) -> str:
-    if pa.types.is_struct(arrow):
-        return "STRUCT(" + ", ".join(f'"{f.name}" {_sql_type(f.type)}' for f in arrow) + ")"
-    if pa.types.is_map(arrow):
-        return f"MAP({_sql_type(arrow.key_type)}, {_sql_type(arrow.item_type)})"
-    if pa.types.is_list(arrow):
-        return _sql_type(arrow.value_type) + "[]"
-    return _SQL_TYPES[str(arrow)]
+def _add_udf(con: duckdb.DuckDBPyConnection, udf: Udf) -> None:
+    how: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+    returns = con.sqltype(udf.sql_return_type)
+    con.create_function(udf.name, _FUNCTIONS[udf], None, returns, side_effects=udf.volatile, **how)
+
+
+def _add_macros(con: duckdb.DuckDBPyConnection) -> None:
+    """Once for each cursor."""
+    con.execute(macro_sql(_callers.setdefault(con, new_caller()))).fetchall()
+    con.__class__ = Connection

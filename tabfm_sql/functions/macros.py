@@ -12,20 +12,35 @@ from tabfm_sql.errors import quote_text
 from tabfm_sql.functions.signatures import DEFAULTS, OPTIONS_OF
 from tabfm_sql.options import sql_value
 
+# Has a row if the user has a database or a schema named ai. Ours is hidden, and is not listed.
+AI_IS_TAKEN = "FROM duckdb_schemas() WHERE 'ai' IN (lower(database_name), lower(schema_name))"
 
-def macro_sql() -> str:
+
+def macro_sql(caller: str | None = None) -> str:
     """Statements that give one cursor the functions. They write nothing to its database."""
-    # Connection numbers repeat between databases, so each set of macros gets a name of its own.
-    caller = quote_text(uuid.uuid4().hex)
-    return Template(_template()).substitute(kind="TEMP MACRO", caller=caller)
+    return Template(_template()).substitute(
+        kind="TEMP MACRO", caller=quote_text(caller or new_caller())
+    )
+
+
+def new_caller() -> str:
+    """Connection numbers repeat between databases, so each set of macros gets a name of its own."""
+    return uuid.uuid4().hex
+
+
+def bigquery_sql() -> str:
+    """Statements that give a whole database AI.PREDICT. Run them on a cursor, then close it."""
+    return Template(_read("bigquery.sql")).substitute(DEFAULTS)
 
 
 @cache
 def _template() -> str:
-    folder = files("tabfm_sql") / "sql"
-    internal, public = ((folder / name).read_text() for name in ("internal.sql", "public.sql"))
-    statements = re.sub(r"(?m)^--.*\n", "", internal + public).split(";\n")
+    statements = (_read("internal.sql") + _read("public.sql")).split(";\n")
     return ";\n".join(map(_with_options, statements))
+
+
+def _read(name: str) -> str:
+    return re.sub(r"(?m)^--.*\n", "", (files("tabfm_sql") / "sql" / name).read_text("utf-8"))
 
 
 def _with_options(statement: str) -> str:
