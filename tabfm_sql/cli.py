@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import sys
 
-import duckdb
-
 import tabfm_sql
 from tabfm_sql.errors import TabFMError
 
@@ -32,6 +30,26 @@ def _pull(args: argparse.Namespace) -> int:
     return 0
 
 
+def _shell(args: argparse.Namespace) -> int:
+    from tabfm_sql.shell import run_shell
+
+    run_shell(args.arguments)
+
+
+def _extension(_: argparse.Namespace) -> int:
+    from tabfm_sql.udf.build import load_script
+
+    print(load_script())
+    return 0
+
+
+def _translate(args: argparse.Namespace) -> int:
+    from tabfm_sql.translate import translate
+
+    print(translate(sys.stdin.read() if args.sql is None else args.sql))
+    return 0
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tabfm-sql", description="Predictions from DuckDB SQL.")
     parser.add_argument("--version", action="version", version=tabfm_sql.__version__)
@@ -51,6 +69,22 @@ def build_parser() -> argparse.ArgumentParser:
     pull.add_argument("--task", choices=["classification", "regression"], help="default: both")
     pull.add_argument("--again", action="store_true", help="replace files that are already here")
     pull.set_defaults(run=_pull)
+
+    # No argument can start with NUL, so every one of them, -help too, is left to duckdb.
+    shell = commands.add_parser(
+        "shell", help="start the DuckDB CLI with the functions", prefix_chars="\0", add_help=False
+    )
+    shell.add_argument("arguments", nargs=argparse.REMAINDER)
+    shell.set_defaults(run=_shell)
+
+    extension = commands.add_parser(
+        "extension", help="print the path of a script that loads the functions into any duckdb"
+    )
+    extension.set_defaults(run=_extension)
+
+    translate = commands.add_parser("translate", help="turn BigQuery SQL into DuckDB SQL")
+    translate.add_argument("sql", nargs="?", help="default: standard input")
+    translate.set_defaults(run=_translate)
     return parser
 
 
@@ -58,7 +92,11 @@ def main(argv: list[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
         return int(args.run(args))
-    except (TabFMError, duckdb.Error) as error:
+    except Exception as error:
+        import duckdb
+
+        if not isinstance(error, TabFMError | duckdb.Error):
+            raise
         print(f"tabfm-sql: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
