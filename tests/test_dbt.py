@@ -1,0 +1,38 @@
+"""examples/dbt, built by the real dbt on four threads."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+from doors import BIN, ROOT
+
+import tabfm_sql
+
+
+def build(project, *arguments):
+    done = subprocess.run(
+        [BIN / "dbt", "build", *arguments], cwd=project, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    assert "Concurrency: 4 threads" in done.stdout
+    return json.loads((project / "target" / "run_results.json").read_text())
+
+
+def test_dbt_predicts_as_python_does_and_then_scores_only_new_rows(tmp_path):
+    leftovers = shutil.ignore_patterns("target", "logs", "*.duckdb")
+    project = shutil.copytree(ROOT / "examples" / "dbt", tmp_path / "dbt", ignore=leftovers)
+    first = build(project, "--vars", "until_year: 2008")
+    assert sum(result["status"] == "pass" for result in first["results"]) == 6
+    second = build(project, "--select", "sighting_species")
+
+    with tabfm_sql.connect(project / "penguins.duckdb", read_only=True) as con:
+        runs = con.execute("SELECT DISTINCT year, scored_in_run FROM sighting_species ORDER BY 1")
+        earlier, later = (run["metadata"]["invocation_id"] for run in (first, second))
+        assert runs.fetchall() == [(2007, earlier), (2008, earlier), (2009, later)]
+        stored, direct = con.execute("""
+            SELECT list(probability), list(predicted_species_probs[s.predicted_species])
+            FROM AI_PREDICT('tabfm-mini', identified, sightings, label_col := 'species')
+            LEFT JOIN sighting_species s USING (id)
+        """).fetchall()[0]
+    np.testing.assert_allclose(stored, direct, atol=1e-4)
