@@ -66,12 +66,12 @@ def watched(work: Callable[[], Any], new_statement: bool = False) -> Any:
         while not call.stopped and not call.done.is_set():
             _look()
             call.done.wait(LOOK_SECONDS)
-    except KeyboardInterrupt:
+    except BaseException as signalled:  # by Ctrl-C, or by another handler such as a time limit's
+        call.interrupted.append("")
+        if not isinstance(signalled, KeyboardInterrupt):
+            raise
         ctrl_c.pressed()
         interrupt()
-    except BaseException:  # from some other signal's handler, such as a time limit's
-        call.interrupted.append("")
-        raise
     finally:
         _leave(call)
     if call.stopped:

@@ -60,6 +60,13 @@ def test_reloading_the_extension_keeps_the_tables(kernel):
     assert kernel.column("FROM kept") == [7]
 
 
+def test_a_data_frame_can_be_an_argument(kernel):
+    kernel.printed("%load_ext tabfm_sql")
+    kernel.printed("import pandas\nframe = pandas.DataFrame({'x': [1, 2], 'label': [3.0, 3.0]})")
+    sql = "SELECT predicted_label FROM AI_PREDICT('tabfm-mini', frame, 'FROM frame')"
+    assert kernel.column(sql) == [3, 3]
+
+
 def test_jupysql_on_the_users_own_connection_predicts_as_python_does(kernel):
     kernel.printed("%load_ext sql\nimport tabfm_sql\ncon = tabfm_sql.connect('own.db')\n%sql con")
     kernel.printed(f"%%sql\n{TABLES}")
