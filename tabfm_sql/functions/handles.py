@@ -12,6 +12,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from tabfm_sql import activity
 from tabfm_sql.errors import TabFMError
 
 IDLE_SECONDS = 3600
@@ -50,4 +51,5 @@ class Handles(Generic[T]):
         if held is None:
             raise TabFMError("This result was left unread for over an hour. Run the query again.")
         held.used_at = time.monotonic()
+        activity.work_for(held.connection)
         return held.value
