@@ -1,7 +1,7 @@
 """Predictions from one line of DuckDB SQL, with no training.
 
-con = tabfm_sql.connect()
-con.sql("FROM AI_PREDICT('tabfm-mini', customers, prospects, label_col := 'churned')")
+>>> con = tabfm_sql.connect()
+>>> con.sql("FROM AI_PREDICT('tabfm-mini', 'customers', 'prospects', label_col := 'churned')")
 """
 
 from __future__ import annotations
@@ -14,8 +14,10 @@ from tabfm_sql import settings
 if TYPE_CHECKING:
     import duckdb
 
+    from tabfm_sql.reporting import Report
+
 __version__ = "0.1.0"
-__all__ = ["connect", "register"]
+__all__ = ["connect", "register", "report"]
 
 
 def connect(
@@ -42,6 +44,20 @@ def register(
 
     settings.configure(device, cache_size)
     return add_functions(con)
+
+
+def report(
+    con: duckdb.DuckDBPyConnection,
+    model: str | list[str],
+    context_query: str,
+    test_table: str | None = None,
+    **options: Any,
+) -> Report:
+    """AI_EVALUATE's arguments to an HTML page, which a notebook shows and `save` writes."""
+    from tabfm_sql.reporting import build_report
+
+    models = [model] if isinstance(model, str) else model
+    return build_report(con, models, context_query, test_table, options)
 
 
 def load_ipython_extension(ipython: Any) -> None:

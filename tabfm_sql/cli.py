@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import argparse
 import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
 
 import tabfm_sql
-from tabfm_sql.errors import TabFMError
+from tabfm_sql.errors import ArgumentError, TabFMError
+from tabfm_sql.functions.signatures import OPTIONS_OF
+from tabfm_sql.options import Options
 
 
 def _demo(_: argparse.Namespace) -> int:
@@ -50,6 +55,40 @@ def _translate(args: argparse.Namespace) -> int:
     return 0
 
 
+def _report(args: argparse.Namespace) -> int:
+    if args.output.suffix.lower() not in (".html", ".htm") or not args.output.parent.is_dir():
+        raise ArgumentError(
+            f"--output must be an .html file in a folder that exists: {args.output}"
+        )
+    options = {
+        name: value for name, value in vars(args).items() if name in OPTIONS_OF["AI_EVALUATE"]
+    }
+    with tabfm_sql.connect(args.database or ":memory:", read_only=bool(args.database)) as con:
+        models = [args.model, *args.against]
+        page = tabfm_sql.report(con, models, args.context_query, args.test_table, **options)
+    page.save(args.output)
+    print(args.output)
+    return 0
+
+
+def _add_option_flags(parser: argparse.ArgumentParser, function: str) -> None:
+    """`--label-col x` for `label_col := 'x'`. Each flag's kind follows the option's annotation."""
+    kinds: dict[str, dict[str, Any]] = {
+        "tuple[str, ...]": {"nargs": "+", "metavar": "COLUMN"},
+        "bool": {"action": "store_true"},
+        "int": {"type": int, "metavar": "N"},
+        "float": {"type": float, "metavar": "X"},
+        "str": {},
+    }
+    for option in (option for option in fields(Options) if option.name in OPTIONS_OF[function]):
+        parser.add_argument(
+            "--" + option.name.replace("_", "-"),
+            default=argparse.SUPPRESS,
+            help=option.metadata["meaning"].replace("`", ""),
+            **kinds[str(option.type).removesuffix(" | None")],
+        )
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tabfm-sql", description="Predictions from DuckDB SQL.")
     parser.add_argument("--version", action="version", version=tabfm_sql.__version__)
@@ -85,6 +124,16 @@ def build_parser() -> argparse.ArgumentParser:
     translate = commands.add_parser("translate", help="turn BigQuery SQL into DuckDB SQL")
     translate.add_argument("sql", nargs="?", help="default: standard input")
     translate.set_defaults(run=_translate)
+
+    report = commands.add_parser("report", help="write an HTML page on how well a model predicts")
+    report.add_argument("model", help="such as tabfm-mini")
+    report.add_argument("context_query", help="a file, a table of --database, or a SELECT")
+    report.add_argument("test_table", nargs="?", help="default: cross-validation")
+    report.add_argument("--against", nargs="+", default=[], metavar="MODEL", help="more models")
+    report.add_argument("--database", help="a DuckDB file, which is opened read-only")
+    report.add_argument("-o", "--output", type=Path, default=Path("report.html"))
+    _add_option_flags(report, "AI_EVALUATE")
+    report.set_defaults(run=_report)
     return parser
 
 

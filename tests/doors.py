@@ -10,7 +10,7 @@ import pexpect
 
 import tabfm_sql
 from tabfm_sql.demo import PENGUINS
-from tabfm_sql.errors import quote_text
+from tabfm_sql.names import quote_text
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

@@ -19,7 +19,7 @@ from doors import (
 
 import tabfm_sql
 from tabfm_sql import cli
-from tabfm_sql.errors import quote_text
+from tabfm_sql.names import quote_text
 from tabfm_sql.shell import DUCKDB, WITH_VALUE
 
 UNSIGNED = "SELECT current_setting('allow_unsigned_extensions')"

@@ -26,8 +26,11 @@ from tabfm_sql.support.pool import GROUP, STRATEGY, WEIGHT
 
 
 def plan(*arguments: pa.Array) -> str:
+    function, model, relations, external, caller = (
+        argument[0].as_py() for argument in (*arguments[:3], *arguments[4:])
+    )
     try:
-        function, model, relations, given, external, caller = (a[0].as_py() for a in arguments)
+        given = arguments[3][0].as_py()
     except (OverflowError, ValueError):
         raise ArgumentError("as_of must be a date or a timestamp in the years 1 to 9999.") from None
     names = _model_names(model, several=function == "AI_EVALUATE")

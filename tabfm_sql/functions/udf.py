@@ -34,6 +34,7 @@ class Udf:
     function: str  # module.function, within this package
     value_type: pa.DataType
     volatile: bool = True
+    watched: bool = True  # off for one that is always brief, and called too often to pay for that
 
     @property
     def return_type(self) -> pa.DataType:
@@ -50,11 +51,13 @@ class Udf:
         module, name = self.function.split(".")
         error: str | None = None
         value: Any = None
+
+        def work() -> Any:
+            return getattr(import_module(f"{__package__}.{module}"), name)(*arrays)
+
         try:
-            value = activity.watched(
-                lambda: getattr(import_module(f"{__package__}.{module}"), name)(*arrays),
-                new_statement=not self.volatile,  # such a UDF is called as a statement is bound
-            )
+            # A UDF that is not volatile is called as a statement is bound.
+            value = activity.watched(work, not self.volatile) if self.watched else work()
         except TabFMError as refusal:
             error = str(refusal)
         if not isinstance(value, pa.Array):

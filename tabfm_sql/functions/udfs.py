@@ -47,7 +47,7 @@ UDFS = (
     # DuckDB folds a UDF at bind time only if it is not volatile.
     Udf("tabfm_plan", "planner.plan", TEXT, volatile=False),
     Udf("tabfm_stream", "context.stream", WHOLE),
-    Udf("tabfm_admit", "context.admit", FLAG),
+    Udf("tabfm_admit", "context.admit", FLAG, watched=False),
     Udf("tabfm_fit", "predict.fit", WHOLE),
     Udf("tabfm_score", "predict.score", SCORED),
     Udf(

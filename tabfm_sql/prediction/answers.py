@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,7 +27,7 @@ class Answers:
 
 class Answerer:
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, self._fitting = problem, threading.Lock()
         options, pool = problem.options, problem.support.pool
         if options.calibrate and not problem.labels.classes:
             raise pool.label.refuse(
@@ -38,7 +39,8 @@ class Answerer:
         self.explainer = Explainer(problem) if options.explain else None
 
     def __call__(self, query: Frame) -> Answers:
-        calibration, conformal = self._fitted_out_of_fold
+        with self._fitting:  # batches arrive on several threads
+            calibration, conformal = self._fitted_out_of_fold
         answers = Answers(calibration(self.problem.predict(query)))
         if isinstance(conformal, Intervals):
             answers.bounds = conformal(query, answers.predicted)

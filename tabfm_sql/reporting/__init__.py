@@ -43,7 +43,9 @@ def build_report(
     options: dict[str, Any],
 ) -> Report:
     for name in options.keys() - {*OPTIONS_OF["AI_EVALUATE"]}:
-        raise ArgumentError(f"There is no option {name}. {suggest(name, OPTIONS_OF['AI_EVALUATE'])}")
+        raise ArgumentError(
+            f"There is no option {name}. {suggest(name, OPTIONS_OF['AI_EVALUATE'])}"
+        )
 
     def rows(function: str, model: str | list[str]) -> list[dict[str, Any]]:
         """As the macro of that name would give them, but with AI_EVALUATE's `pictures`."""

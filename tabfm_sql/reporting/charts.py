@@ -94,4 +94,6 @@ def _chart(axes: Axes, title: str, caption: str) -> Chart:
     # The browser draws the text, so it has the letters that matplotlib's own font lacks.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
         figure.savefig(image, format="svg")
-    return Chart(title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode())
+    return Chart(
+        title, caption, "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    )

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import tabfm_sql
 from tabfm_sql import settings
-from tabfm_sql.errors import TabFMError, quote_text
+from tabfm_sql.errors import TabFMError
 from tabfm_sql.functions.macros import macro_sql
+from tabfm_sql.names import quote_text
 from tabfm_sql.udf.capi import VERSION
 
 SOURCE = Path(__file__).with_name("bootstrap.c")
