@@ -111,7 +111,7 @@ class Options:
         "`'auto'` does so only where it is faster",
     )
     max_context: int | None = _option(
-        None, _whole(2, 1_000_000), "The most rows that one context holds. Default: the model's own"
+        None, _whole(2, 1_000_000), "The most rows that one context holds. Default: the model's"
     )
 
     support: str = _option(
@@ -146,7 +146,7 @@ class Options:
     )
     explain: bool = _option(False, _switch, "Add each feature's contribution to each prediction")
     provenance: bool = _option(False, _switch, "Add a record of the weights, support and options")
-    folds: int = _option(5, _whole(2, 100), "Folds of cross-validation")
+    folds: int = _option(5, _whole(2, 100), "Folds of cross-validation, without a test table")
     draws: int = _option(1, _whole(1, 1000), "How often the support is drawn, for `spread`")
 
     @classmethod

@@ -75,6 +75,7 @@ DAY = "DATE '2020-01-01' + k::INT"
         f"translate({COMMAS}, ',.', chr(160) || ',')",
         f"replace({COMMAS}, ',', '''')",
         "replace((k / 10)::VARCHAR, '.', ',')",
+        "translate(k || '.5', '0123456789.', '０１２３４５６７８９．')",  # noqa: RUF001
         "'$' || k",
         f"{COMMAS} || ' €'",
         "k || '%'",
@@ -92,7 +93,17 @@ def test_a_number_in_any_type_unit_or_spelling_is_that_number(con, written):
 
 
 @pytest.mark.parametrize(
-    "gap", ["'nan'::DOUBLE", "'inf'::DOUBLE", "'-inf'::FLOAT", "' '", "'n/a'", "'#N/A'", "'tbc'"]
+    "gap",
+    [
+        "'nan'::DOUBLE",
+        "'inf'::DOUBLE",
+        "'-inf'::FLOAT",
+        "' '",
+        "'n/a'",
+        "'#N/A'",
+        "'#DIV/0!'",
+        "'tbc'",
+    ],
 )
 def test_stray_cells_are_missing(con, gap):
     filled = f"coalesce(({GAPS}){'' if '::' in gap else '::VARCHAR'}, {gap}) AS k"
@@ -202,6 +213,17 @@ def test_what_cannot_be_read_as_meant_is_refused(con, written, words):
     assert roles(con, f"{written} AS c").popitem()[1] == "refused"
     refused(con, PREDICT, 'Column "c"', *words)
     assert len(predict(con, exclude=["c"])) == 30
+
+
+def test_true_and_false_as_text_are_booleans(con):
+    expected = result(con, "k > 1500 AS b")
+    np.testing.assert_array_equal(result(con, "' ' || upper((k > 1500)::VARCHAR) AS b"), expected)
+
+
+def test_a_sample_of_the_pool_keeps_the_stray_cell_that_shows_text_to_be_numbers(con):
+    assert roles(con, "if(n = 4, 'n/a', k::VARCHAR) AS k", max_context=20, support="uniform") == {
+        "k": "number"
+    }
 
 
 def test_rare_spellings_fall_back_to_the_commonest(con):

@@ -75,6 +75,12 @@ def test_rows_without_a_label_are_left_out(con, gap):
     np.testing.assert_array_equal(predict(con, "t", "t"), clean)
 
 
+def test_a_line_of_totals_is_refused(con):
+    labelled(con, "n / 1")
+    con.execute("INSERT INTO t SELECT sum(x), NULL, sum(label) FROM t")
+    refused(con, "AI_PREDICT('tabfm-mini', t, t)", "line of totals", '"y" IS NOT NULL')
+
+
 def test_amounts_written_as_text_regress_when_asked(con):
     labelled(con, "if(n > 0, n * 100.5, NULL)::DOUBLE")
     expected = predict(con, "t", "t")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -118,6 +119,24 @@ def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
             "Group the rare ones, or write task := 'regression' for amounts."
         )
     return CLASSIFICATION
+
+
+def check_no_total_row(label: Column, amounts: Floats, others: list[Column]) -> None:
+    """A sheet's last line of sums would pass for one huge amount, and distort every prediction."""
+    row = int(np.abs(amounts).argmax())
+    shares = amounts / (amounts[row] or 1)
+    if np.count_nonzero(shares) < 4 or abs(shares.sum() - 2) > 1e-6:
+        return
+    for column in others:
+        cell = column.values[row].as_py()
+        is_only_gap = cell is None and column.values.null_count == 1
+        if is_only_gap or (isinstance(cell, str) and re.search(r"\b(totals?|sum)\b", cell.lower())):
+            raise label.refuse(
+                f"is the label, and its {amounts[row]:.12g} is the sum of all its other values, "
+                "as in a line of totals",
+                f"Leave that line out of the context, as in WHERE {column.sql} "
+                + ("IS NOT NULL" if cell is None else f"<> {quote_text(cell)}"),
+            )
 
 
 def _check_text_classes(label: Column, distinct: int) -> None:

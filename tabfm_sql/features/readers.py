@@ -22,7 +22,7 @@ from tabfm_sql.arrays import Floats
 from tabfm_sql.errors import DataError
 from tabfm_sql.features import text_dates, text_numbers
 from tabfm_sql.features.frame import Column, Kind
-from tabfm_sql.features.spelling import TRUTH, has_digit, means_missing, plain
+from tabfm_sql.features.spelling import TRUTH, holds_no_value, means_missing, plain
 from tabfm_sql.names import quote_text
 
 NUMERIC = (Kind.INTEGER, Kind.FRACTION, Kind.BOOLEAN)
@@ -91,7 +91,7 @@ class NumberReader:
             if self.context_type == "BOOLEAN" and plain(text) in TRUTH:
                 return TRUTH[plain(text)]
             # Where the context is typed, an unknown word is more likely another coding than a gap.
-            if means_missing(text) or (self.unit is not None and not has_digit(text)):
+            if means_missing(text) or (self.unit is not None and holds_no_value(text)):
                 return math.nan
             raise column.refuse(
                 f"is read as numbers, but holds {shown}",
@@ -103,7 +103,7 @@ class NumberReader:
                 "Convert both sides to plain numbers in one unit",
             )
         if number.is_bare_whole:
-            return self._from_origin(text.strip().translate({0x2212: "-"}))
+            return self._from_origin(text_numbers.tidy(text))
         # '1.234' is what DuckDB would read it as, unless the context writes decimals with a comma.
         mark = self.mark or ("," if number.with_point is None else ".")
         value = number.with_point if mark == "." else number.with_comma
@@ -133,7 +133,7 @@ class InstantReader:
         return np.asarray(column.values.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
     def _read_text(self, text: str, column: Column) -> float:
-        if not has_digit(text):
+        if holds_no_value(text):
             return math.nan
         date = text_dates.parse_date(text) or text_dates.WrittenDate(None, None)
         day_first = date.month_first is None if self.day_first is None else self.day_first

@@ -24,5 +24,6 @@ def means_missing(text: str) -> bool:
     return text.strip().lower() in _MISSING
 
 
-def has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
+def holds_no_value(text: str) -> bool:
+    """Whether ``text``, among numbers or dates, is a remark and not a mistyped one of them."""
+    return means_missing(text) or not any(map(str.isdigit, text))

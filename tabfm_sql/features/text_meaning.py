@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+import pyarrow.compute as pc
+
 from tabfm_sql.features import text_dates, text_numbers
-from tabfm_sql.features.frame import Column
+from tabfm_sql.features.frame import Column, Kind
 from tabfm_sql.features.readers import InstantReader, NumberReader, counts_of
-from tabfm_sql.features.spelling import has_digit, means_missing
+from tabfm_sql.features.spelling import holds_no_value, means_missing, plain
 from tabfm_sql.names import quote_text
 
 T = TypeVar("T")
@@ -24,11 +26,22 @@ def hidden_reader(column: Column) -> NumberReader | InstantReader | None:
     """
     counts = counts_of(column.values)
     filled = {text: count for text, count in counts.items() if not means_missing(text)}
+    if filled and all(plain(text) in ("true", "false") for text in filled):
+        return NumberReader("BOOLEAN")
     if dates := _parse_nearly_all(filled, text_dates.parse_date):
         return _date_reader(column, dates)
     if numbers := _parse_nearly_all(filled, text_numbers.parse_number):
         return _number_reader(column, numbers, [text for text in counts if text not in numbers])
     return None
+
+
+def telling_row(column: Column) -> int | None:
+    """The stray cell, if any, without which a sample of these numbers would be taken for codes."""
+    if column.kind is not Kind.TEXT:
+        return None
+    is_stray = pc.invert(pc.match_substring_regex(column.values, r"^\s*-?\d+\s*$"))
+    strays = pc.sum(is_stray).as_py() or 0
+    return pc.index(is_stray, True).as_py() if 0 < strays < len(is_stray) / 10 else None
 
 
 def _parse_nearly_all(counts: dict[str, int], parse: Callable[[str], T | None]) -> dict[str, T]:
@@ -55,7 +68,7 @@ def _number_reader(
 ) -> NumberReader | None:
     cells = numbers.values()
     units = sorted({cell.unit for cell in cells} - {""})
-    odd = [text for text in strays if has_digit(text)]
+    odd = [text for text in strays if not holds_no_value(text)]
     whole = all(cell.with_point is not None and cell.with_point % 1 == 0 for cell in cells)
     padded = any(text.strip()[:1] == "0" and text.strip()[1:2].isdigit() for text in numbers)
     if whole and (padded or (all(cell.is_bare_whole for cell in cells) and not strays)):

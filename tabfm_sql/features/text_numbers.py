@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 from tabfm_sql.features.frame import Column
@@ -42,8 +43,13 @@ class Written(NamedTuple):
         return self.unit.isalpha() and not re.fullmatch(_CURRENCY, self.unit)
 
 
+def tidy(text: str) -> str:
+    """With full-width digits, typographic signs and odd spaces as their ASCII forms."""
+    return unicodedata.normalize("NFKC", text).strip().translate(_SIGNS)
+
+
 def parse_number(text: str) -> Written | None:
-    text = text.strip().translate(_SIGNS)
+    text = tidy(text)
     match = _WRITTEN.fullmatch(text) if len(text) <= 80 else None
     if match is None or ("(" in text) != (")" in text):
         return None

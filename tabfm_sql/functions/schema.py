@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from tabfm_sql.errors import DataError
@@ -34,7 +35,7 @@ class Schema:
         if label not in self:
             raise DataError(
                 f"The context has no column {quote_name(label)} to predict. Name it with "
-                f"label_col := '...'. {suggest(label, self.names)}{self._title_hint()}"
+                f"label_col := '...'. {suggest(label, self.names)}{self._csv_hint()}"
             )
         named = {
             option: getattr(options, option) or ()
@@ -48,9 +49,12 @@ class Schema:
                         + suggest(name, self.names)
                     )
 
-    def _title_hint(self) -> str:
-        if len(self.names) > 1 and not self.names[-1].startswith("column"):
-            return ""
-        return (
-            " If a CSV has lines above its header, write 'FROM read_csv(''file.csv'', skip = 1)'."
-        )
+    def _csv_hint(self) -> str:
+        if len(self.names) == 1 and re.search("[,;\t|]", self.names[0]):
+            return (
+                " DuckDB could not split this CSV, as happens when a line has another number of "
+                "fields. Mend it, or write 'FROM read_csv(''file.csv'', null_padding = true)'."
+            )
+        if len(self.names) == 1 or self.names[-1].startswith("column"):
+            return " To skip a CSV's title line, write 'FROM read_csv(''file.csv'', skip = 1)'."
+        return ""

@@ -99,11 +99,12 @@ class _Context:
         activity.stage("encoding the context")
         whole, weight = problem.labels.target, problem.support.pool.rows.weight
         own, rows = problem.rows_of(group)
-        self._classes, self._correction, self._absent = np.zeros(1, np.int64), None, np.zeros(1)
+        self._classes: Ints = np.zeros(1, np.int64)
+        self._correction: Floats | None = None
         target = Target(whole.values[rows], 0)
         if whole.classes:
-            self._classes, codes = np.unique(whole.values[rows], return_inverse=True)
-            target = Target(codes, len(self._classes))
+            self._classes = np.unique(target.values)
+            target = Target(np.searchsorted(self._classes, target.values), len(self._classes))
             # A class that the context's own rows lack is worth half a row, shared by size.
             held = np.bincount(whole.values[own], weight[own], whole.classes)
             overall = np.bincount(whole.values, weight) / weight.sum()

@@ -52,7 +52,7 @@ def build_report(
         sql = "FROM query(tabfm_sql_for(?, ?, {a: ?, b: ?}, ?))"
         given = {"label_col": "label"} | options
         values = [function, model, context, test_table or UNSET, given]
-        return list(con.execute(sql, values).to_arrow_table().to_pylist())
+        return list(con.sql(sql, params=values).to_arrow_table().to_pylist())
 
     evaluations, columns = rows("AI_EVALUATE", models), rows("AI_FEATURES", models[0])
     is_narrow = len(columns) <= MAX_EXPLAINED_FEATURES

@@ -10,7 +10,14 @@ import pyarrow as pa
 
 from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.features.frame import Column, Frame, Kind
-from tabfm_sql.features.labels import Labels, choose_task, is_labelled, label_column
+from tabfm_sql.features.labels import (
+    REGRESSION,
+    Labels,
+    check_no_total_row,
+    choose_task,
+    is_labelled,
+    label_column,
+)
 from tabfm_sql.features.roles import is_key
 from tabfm_sql.names import fold
 from tabfm_sql.options import Options
@@ -55,7 +62,10 @@ class Pool:
         if label.values.null_count:
             pool = pool.take(np.flatnonzero(is_labelled(label)))
         task = choose_task(pool.label, options.task, known_task or bool(frame.named(WEIGHT)))
-        return replace(pool, task=task).sorted()
+        pool = replace(pool, task=task).sorted()
+        if task == REGRESSION:
+            check_no_total_row(pool.label, pool.labels.target.values, pool.features)
+        return pool
 
     def __len__(self) -> int:
         return self.frame.rows

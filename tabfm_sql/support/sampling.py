@@ -6,6 +6,7 @@ import numpy as np
 
 from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.errors import LimitError
+from tabfm_sql.features.text_meaning import telling_row
 from tabfm_sql.support.pool import Pool
 
 AMOUNT_STRATA = 10
@@ -33,7 +34,7 @@ def sample_rows(pool: Pool, size: int, seed: int, stratified: bool) -> tuple[Int
         strata[np.argsort(target.values, kind="stable")] = (
             np.arange(len(pool)) * AMOUNT_STRATA // len(pool)
         )
-        floor = size // AMOUNT_STRATA
+        floor = size // (AMOUNT_STRATA + 1)
 
     # The smallest exponential draws, each divided by its row's weight, are a weighted sample.
     log_weight = np.log(pool.rows.weight)
@@ -42,7 +43,8 @@ def sample_rows(pool: Pool, size: int, seed: int, stratified: bool) -> tuple[Int
     turn = np.log(np.random.default_rng(seed).exponential(size=len(pool))) - log_weight
     order = np.argsort(turn, kind="stable")
     is_forced = rank_within(strata[order]) < floor
-    chosen = np.sort(order[np.argsort(~is_forced, kind="stable")[:size]])
+    tells = np.isin(order, [row for row in map(telling_row, pool.features) if row is not None])
+    chosen = np.sort(order[np.lexsort((~tells, ~is_forced))[:size]])
 
     scale = pool.rows.weight.sum() / size
     if not target.classes:

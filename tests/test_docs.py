@@ -1,0 +1,78 @@
+"""The manual's SQL runs, and its reference matches the code."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import tabfm_sql
+from tabfm_sql import cli
+from tabfm_sql.demo import PENGUINS
+from tabfm_sql.functions.signatures import OPTIONS_OF
+from tabfm_sql.options import Options, sql_value
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+
+
+def options_table():
+    lines = ["| Option | Default | Meaning |", "|---|---|---|"]
+    for option in fields(Options):
+        takers = [name for name, options in OPTIONS_OF.items() if option.name in options]
+        only = f" ({', '.join(f'`{name}`' for name in takers)})" if len(takers) < 3 else ""
+        default = "" if option.default is None else f"`{sql_value(option.default)}`"
+        lines.append(f"| `{option.name}` | {default} | {option.metadata['meaning']}{only} |")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reference.md", "docs/inputs.md", "docs/evaluation.md"]
+)
+def test_the_examples_on_penguins_run(con, page, tmp_path, monkeypatch):
+    con.execute(f"""
+        CREATE TABLE penguins AS FROM '{PENGUINS}';
+        CREATE TABLE known AS FROM penguins WHERE id % 4 <> 0;
+        CREATE TABLE held_back AS FROM penguins WHERE id % 4 = 0""")
+    for sql in blocks(page, "sql"):
+        for statement in con.extract_statements(sql):
+            assert con.execute(statement.query).fetchall()
+    monkeypatch.chdir(tmp_path)
+    for code in blocks(page, "python"):
+        exec(code, {"con": con, "tabfm_sql": tabfm_sql})
+
+
+def test_the_ledger_example_beats_the_usual_code_and_replays(con):
+    con.execute((ROOT / "examples/ledger_data.sql").read_text())
+    [(_, codes, ours, lookup)] = con.execute((ROOT / "examples/ledger.sql").read_text()).fetchall()
+    assert codes > 100 and ours > lookup + 0.3
+    results = [con.execute(sql).fetchall() for sql in blocks("docs/context.md", "sql")]
+    assert results[0] == [("stratified", 500, 4000)] and results[-1] == [(True,)]
+
+
+def test_the_demo_predicts_a_species_and_a_mass(capsys):
+    assert cli.main(["demo"]) == 0
+    shown = capsys.readouterr().out
+    assert "Gorman" in shown and "Chinstrap" in shown and "mean_error_g" in shown
+
+
+def test_the_reference_has_every_function_option_and_command():
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert options_table() in reference, options_table()
+    commands = re.findall(r"(?m)^    (\w+)", cli.build_parser().format_help())
+    assert len(commands) > 5
+    assert [name for name in [*OPTIONS_OF, *commands] if f"`{name}" not in reference] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
