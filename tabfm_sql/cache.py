@@ -27,6 +27,7 @@ class Cache:
 
     def __init__(self, share: float = 1) -> None:
         self._share = share
+        self._being_built: Hashable = None
         self.builds = 0
         self.nbytes = 0
         self._entries: OrderedDict[Hashable, dict[int, tuple[Any, int]]] = OrderedDict()
@@ -49,7 +50,11 @@ class Cache:
             if (found := self._find(key, part)) is not None:
                 return found
             self._shrink(self.budget, spare=key)
-            built = build()
+            self._being_built = key
+            try:
+                built = build()
+            finally:
+                self._being_built = None
             size = built.nbytes
             with self._lock:
                 self._entries.setdefault(key, {})[part] = (built, size)
@@ -59,12 +64,20 @@ class Cache:
             self._shrink(self.budget, spare=key)
             return built
 
+    def grow(self, key: Hashable, more: int) -> None:
+        """The entry's first part has come to hold that many more bytes."""
+        with self._lock:
+            if parts := self._entries.get(key):
+                parts[0] = (parts[0][0], parts[0][1] + more)
+                self.nbytes += more
+
     def discard(self, key: Hashable) -> None:
         with self._lock:
             self.nbytes -= sum(size for _, size in self._entries.pop(key, {}).values())
 
     def clear(self) -> None:
-        self._shrink(-1, spare=None)
+        """Drops everything but the other parts of an entry that is being built."""
+        self._shrink(-1, spare=self._being_built)
 
     def _find(self, key: Hashable, part: int) -> Any:
         with self._lock:

@@ -70,14 +70,25 @@ def _moment(value: Any) -> str:
         return str(value)
     try:
         if isinstance(value, str):
-            if re.fullmatch(r"-?[0-9.]+(e[-+]?\d+)?|TIMESTAMP(TZ)? '[-+:. 0-9]+'", value):
+            if re.fullmatch(
+                r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|TIMESTAMP(TZ)? '[-+:. 0-9]+'", value
+            ):
                 return value
-            value = datetime.fromisoformat(value.strip())
+            if re.match(r"\s*\d{4}-\d\d?-\d", value):
+                from dateutil.parser import parse
+
+                value = parse(value, tzinfos=_only_known_zones)
         if not isinstance(value, datetime):
             value = datetime.combine(value, time())
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         raise ValueError("a date or a timestamp, such as DATE '2025-07-01', or a number") from None
     return f"TIMESTAMP{'TZ' if value.tzinfo else ''} '{value.isoformat(' ')}'"
+
+
+def _only_known_zones(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:  # 'CST' is several zones
+        raise ValueError(name)
+    return offset
 
 
 def _option(default: Any, parse: Parser, meaning: str, guards: bool = False) -> Any:
@@ -134,7 +145,7 @@ class Options:
     )
     half_life: float | None = _option(
         None,
-        _between(0, math.inf, "a positive number of days"),
+        _between(1e-9, math.inf, "a positive number of days"),
         "Prefer recent rows: one that is this many days older is half as likely to be chosen",
         guards=True,
     )

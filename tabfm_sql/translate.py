@@ -67,8 +67,9 @@ def _rewritten(tree: exp.Expr) -> exp.Expr:
         if not select or [type(relation) for relation in relations] != [exp.Subquery] * 2:
             raise ArgumentError(f"AI.PREDICT starts with two tables or queries. {_USAGE}")
         for relation in relations:
-            if any(inner.name == "PREDICT" for inner in relation.find_all(exp.Anonymous)):
-                # DuckDB expands no macro within its own argument, but it does in a CTE.
+            nests = any(inner.name == "PREDICT" for inner in relation.find_all(exp.Anonymous))
+            if nests or relation.find(exp.Parameter, exp.Placeholder):
+                # The same macro, or a parameter, works in a CTE but not within a string.
                 text = next(cte_names)
                 select.with_(text, relation.this, copy=False)
             else:

@@ -4,7 +4,7 @@ import io
 
 import pytest
 from doors import TABLES, assert_as_python, sql_blocks
-from helpers import refused
+from helpers import make_tables, refused
 
 import tabfm_sql
 from tabfm_sql import cli
@@ -97,3 +97,10 @@ def test_what_cannot_be_translated_is_refused(capsys, sql, words):
     printed = capsys.readouterr()
     assert printed.out == ""
     assert words in printed.err
+
+
+def test_a_parameter_in_an_argument_still_binds(con):
+    make_tables(con)
+    sql = "SELECT * FROM AI.PREDICT(TABLE context, (SELECT * FROM query WHERE x0 > @least))"
+    counts = [len(con.execute(translate(sql), {"least": n}).fetchall()) for n in (1000, 40)]
+    assert counts[0] == 0 < counts[1]

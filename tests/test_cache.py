@@ -115,6 +115,9 @@ def test_finished_statements_are_let_go(con, monkeypatch):
     held = len(_statements._held)
     predict(con, seed=1)
     assert len(_statements._held) == held
+    with con.cursor() as cursor:
+        predict(cursor)
+    assert len(_statements._held) == held
     monkeypatch.setattr(handles, "IDLE_SECONDS", 0)
     predict(con.cursor())
     assert len(_statements._held) == 1

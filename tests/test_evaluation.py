@@ -114,13 +114,35 @@ def test_draws_give_the_spread_over_supports(con, options):
     assert row["log_loss"] == pytest.approx(once["log_loss"])
 
 
+@pytest.mark.parametrize(
+    "written", ["' ' || label[-1]", "label[-1]::INT", "label[-1]::DECIMAL(3, 1)"]
+)
+def test_a_test_tables_classes_match_as_categories_do(con, written):
+    make_tables(con)
+    side = "SELECT * REPLACE ({} AS label) FROM {}".format
+    context = side("'00' || label[-1]", "context")
+    [expected], [found] = (
+        evaluate(con, "context", "query"),
+        evaluate(con, context, side(written, "query")),
+    )
+    assert found["log_loss"] == pytest.approx(expected["log_loss"], abs=1e-5)
+
+
+def test_every_fold_reads_text_as_the_whole_does(con):
+    """The first period alone does not show which part of a date is the day."""
+    con.execute("""CREATE TABLE context AS SELECT DATE '2024-01-01' + range::INT AS day,
+                   strftime(day, '%d/%m/%Y') AS written, range / 1 AS label FROM range(36)""")
+    assert evaluate(con, time_col="day")[0]["rows"] == 30
+
+
 def test_a_test_table_that_does_not_fit_is_refused(con):
     make_tables(con)
     for test, words in [
         ("SELECT * EXCLUDE label FROM query", 'no column "label"'),
         ("SELECT * EXCLUDE x0 FROM query", '"x0"'),
         ("FROM query WHERE false", "no row with a label"),
-        ("SELECT * REPLACE (true AS label) FROM query", "share no class"),
+        ("SELECT * REPLACE (true AS label) FROM query", "BOOLEAN"),
+        ("SELECT * REPLACE ('other' AS label) FROM query", "no class in the test table"),
     ]:
         refused(con, call("AI_EVALUATE", "tabfm-mini", "context", test), words)
     refused(con, "AI_EVALUATE('tabfm-mini', 'FROM context LIMIT 1')", "two rows")

@@ -203,6 +203,20 @@ def test_text_that_only_resembles_numbers_or_dates_is_categories(con, values):
         ("CASE WHEN n = 3 THEN '<5' ELSE (k / 8)::VARCHAR END", ["'<5'", "TRY_CAST"]),
         ("format('{:02}/{:02}/2024', 1 + n % 12, 1 + k % 12)", ["strptime"]),
         (f"if(n % 2 = 0, strftime({DAY}, '%d/%m/%Y'), strftime({DAY}, '%m/%d/%Y'))", ["strptime"]),
+        ("replace(format('{:,} €', k), ',', '.')", ["decimal mark"]),
+        ("if(k < 1000, k::VARCHAR, round(k / 1000, 1) || 'k')", ["k'", "TRY_CAST"]),
+        ("k / 8 || if(n % 5 = 0, ' CR', '')", ["CR'", "TRY_CAST"]),
+        ("k / 8 || if(n % 5 = 0, '%', '')", ["%'", "TRY_CAST"]),
+        ("if(n = 3, '--5', (k / 8)::VARCHAR)", ["'--5'"]),
+        ("k / 8 || '°C'", ["text around them", "regexp_extract"]),
+        ("k / 8 || ' m²'", ["text around them"]),
+        ("'Rs. ' || k / 8", ["text around them"]),
+        ("'$' || k / 8 || 'k'", ["text around them"]),
+        ("strftime(DATE '2024-01-01' + n::INT, '%y/%m/%d')", ["either end", "strptime"]),
+        (f"strftime({DAY}, '%b-%y')", ["unclear form", "strptime"]),
+        (f"strftime({DAY}, '%Y-%m-%d 00:00:00 EST')", ["unclear form"]),
+        (f"strftime({DAY}, '%a %b %d 00:00:00 %Y')", ["unclear form"]),
+        ("strftime(TIMESTAMP '2024-01-01' + to_minutes(k), '%I:%M %p')", ["unclear form"]),
         ("[k]", ["exclude := ['c']"]),
         ("MAP {k: k}", ["exclude := ['c']"]),
         ("encode(city)", ["BLOB", "exclude := ['c']"]),
@@ -213,6 +227,19 @@ def test_what_cannot_be_read_as_meant_is_refused(con, written, words):
     assert roles(con, f"{written} AS c").popitem()[1] == "refused"
     refused(con, PREDICT, 'Column "c"', *words)
     assert len(predict(con, exclude=["c"])) == 30
+
+
+def test_frequent_remarks_and_empty_dates_are_gaps_and_a_month_is_a_date(con):
+    columns = f"""if(n % 5 = 0, 'TBD', '$' || k / 8) AS a, strftime({DAY}, '%Y-%m') AS b,
+                  if(n = 3, '0000-00-00', ({DAY})::VARCHAR) AS c"""
+    assert roles(con, columns) == {"a": "number", "b": "date", "c": "date"}
+
+
+def test_a_grade_of_f_is_not_the_word_no(con):
+    grades = "['A', 'B', 'F'][1 + k // 1000] AS c"
+    unseen = result(con, grades, "'Z' AS c")
+    for word in ("N", "0"):
+        np.testing.assert_array_equal(result(con, grades, f"'{word}' AS c"), unseen)
 
 
 def test_true_and_false_as_text_are_booleans(con):
@@ -248,7 +275,14 @@ def test_enums_are_their_text_and_categorical_makes_numbers_codes(con):
 
 @pytest.mark.parametrize(
     ("key", "name"),
-    [("uuid()", "token"), ("uuid()::VARCHAR", "token"), ("n", "id"), ("'C-' || n", "customerId")],
+    [
+        ("uuid()", "token"),
+        ("uuid()::VARCHAR", "token"),
+        ("n", "id"),
+        ("'C-' || n", "customerId"),
+        ("n", "USERID"),
+        ("n", "invoiceNo"),
+    ],
 )
 def test_a_key_is_passed_through_and_is_no_feature(con, key, name):
     expected = result(con, "k")
@@ -260,6 +294,7 @@ def test_a_key_is_passed_through_and_is_no_feature(con, key, name):
 def test_a_key_is_a_feature_when_listed_or_not_unique(con):
     assert roles(con, "n AS id", features=["id"]) == {"id": "number"}
     assert roles(con, "n % 9 AS store_id, n AS paid") == {"store_id": "number", "paid": "number"}
+    assert roles(con, "n / 7 AS key_rate") == {"key_rate": "number"}
 
 
 def test_structs_and_arrays_are_their_parts(con):
@@ -317,7 +352,17 @@ def test_types_that_differ_between_the_sides_are_cast_without_loss(con, context,
 
 @pytest.mark.parametrize(
     ("context", "query"),
-    [("k", "city"), ("k", DAY), ("city", "k"), (DAY, "k"), (DAY, "'03/04/2024'"), ("k", "'1,234'")],
+    [
+        ("k", "city"),
+        ("k", DAY),
+        ("city", "k"),
+        (DAY, "k"),
+        (DAY, "'03/04/2024'"),
+        ("k", "'1,234'"),
+        ("k || '%'", "k"),
+        ("if(k > 1500, 'M', 'F')", "(k > 1500)::INT"),
+        ("[k, n]::INT[2]", "[k, n, 1]::INT[3]"),
+    ],
 )
 def test_types_that_cannot_be_reconciled_are_refused(con, context, query):
     sides(con, f"{context} AS c", f"{query} AS c")

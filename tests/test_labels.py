@@ -78,7 +78,9 @@ def test_rows_without_a_label_are_left_out(con, gap):
 def test_a_line_of_totals_is_refused(con):
     labelled(con, "n / 1")
     con.execute("INSERT INTO t SELECT sum(x), NULL, sum(label) FROM t")
-    refused(con, "AI_PREDICT('tabfm-mini', t, t)", "line of totals", '"y" IS NOT NULL')
+    refused(con, "AI_PREDICT('tabfm-mini', t, t)", "line of totals", '"label" <> 1770')
+    labelled(con, "[1, 1, 1, 1, 4, 0][least(n, 5) + 1] / 1")  # a sum by chance
+    assert len(predict(con, "t", "t")) == 60
 
 
 def test_amounts_written_as_text_regress_when_asked(con):

@@ -40,6 +40,10 @@ def test_each_limit_is_refused_under_a_memory_cap():
         ),
         "limit is 2,000": (rows("'c' || range % 2001", 3_000_000), ""),
         "looks like an id": (rows("'c' || range", 3_000_000), ""),
+        "would have to be held": (
+            "SELECT range % 999 AS t, range AS x, range % 2 = 0 AS label FROM range(40000000)",
+            ", partition_by := 't'",
+        ),
         "1 to 256": (rows("range < 5", 10), ", n_ensembles := 257"),
         "Lower max_context": (
             rows("range < 5", 20_000),
@@ -52,7 +56,9 @@ def test_each_limit_is_refused_under_a_memory_cap():
     }
     command = [sys.executable, "-c", UNDER_A_CAP, json.dumps(list(cases.values()))]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert [words in line for words, line in zip(cases, lines, strict=True)] == [True] * 6, lines
+    assert [words in line for words, line in zip(cases, lines, strict=True)] == [True] * len(
+        cases
+    ), lines
 
 
 def test_more_than_5000_plain_columns_are_refused(con):

@@ -71,22 +71,56 @@ def test_keys_match_by_value_across_types_and_columns(con):
 
 
 def test_an_error_names_its_partition(con):
-    con.execute("UPDATE context SET label = 'row ' || id WHERE tenant = 'bolt'")
+    con.execute("UPDATE context SET kind = format('{:,}', id * 7) WHERE tenant = 'bolt'")
     refused(
-        con, "AI_PREDICT('tabfm-mini', context, query, partition_by := 'tenant')", "partition bolt"
+        con, call("AI_PREDICT", "tabfm-mini", "context", "query", partition_by="tenant"), "bolt"
     )
+    found = con.sql("FROM AI_FEATURES(context, partition_by := 'tenant') WHERE role = 'refused'")
+    assert [row[:2] for row in found.fetchall()] == [("bolt", "kind")]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("(number / 10)::DECIMAL(3, 1)", "number / 10"),
+        ("md5(tenant)::UUID", "upper(md5(tenant)::UUID::VARCHAR)"),
+        ("TIMESTAMP '9999-12-31 23:59:59.999999' - to_days(number)",) * 2,
+    ],
+)
+def test_keys_that_are_equal_in_sql_match(con, ours, theirs):
+    sides = (f"SELECT id, x, label, {key} AS k FROM lines LIMIT 60" for key in (ours, theirs))
+    assert None not in answers(con, *sides, partition_by="k", max_context=10).values()
+
+
+def test_one_tenants_many_labels_leave_anothers_class_floor(con, monkeypatch):
+    monkeypatch.setattr(stream, "KEPT_WHOLE", 0)
+
+    def kept(other):
+        pool = f"""SELECT range AS id, range < 9000 AS tenant, hash(range) % 999 AS x,
+                   if(tenant, (range % 99 = 0)::INT, {other}) AS label FROM range(12000)"""
+        options = {"partition_by": "tenant", "max_context": 100, "support": "stratified"}
+        sql = call("AI_SUPPORT", "tabfm-mini", pool, **options)
+        return con.sql(f"SELECT id FROM {sql} WHERE tenant ORDER BY id").fetchall()
+
+    assert kept("range % 2") == kept("range")
+
+
+def test_a_support_of_partitions_is_not_replayed_as_one(con):
+    con.sql("FROM AI_SUPPORT('tabfm-mini', context, partition_by := 'tenant')").create("kept")
+    refused(con, "AI_PREDICT('tabfm-mini', kept, query)", "same partition_by")
+    assert_same(answers(con, "kept", partition_by="tenant"), answers(con, partition_by="tenant"))
 
 
 @pytest.mark.parametrize(
     ("column", "as_of"),
     [
         ("at_time", "DATE '2024-01-11'"),
-        ("at_time", "'2024-01-11'"),
+        ("at_time", "'2024-1-11'"),
         ("at_time::DATE", "TIMESTAMP '2024-01-11'"),
         ("at_time::TIMESTAMP_S", "getvariable('cut')"),
         ("at_time::TIMESTAMP_NS", "'2024-01-10 23:00:00.001'"),
         ("at_time::TIMESTAMPTZ", "'2024-01-11'"),
-        ("at_time::TIMESTAMPTZ", "'2024-01-10T15:00:00Z'"),
+        ("at_time::TIMESTAMPTZ", "'2024-01-10 15:00:00 UTC'"),
         ("at_time::TIMESTAMPTZ", "TIMESTAMPTZ '2024-01-11'"),
         ("id", "240"),
     ],
@@ -138,6 +172,8 @@ def test_time_is_a_feature_when_listed(con):
         ("as_of := '2024-01-11'", ["needs time_col"]),
         ("time_col := 'at_time', as_of := '01/02/2024'", ["as_of must be"]),
         ("time_col := 'at_time', as_of := 'infinity'::DATE", ["as_of must be"]),
+        ("time_col := 'at_time', as_of := '01.03.2024'", ["as_of must be"]),
+        ("time_col := 'at_time', as_of := '2024-01-11 09:00 CST'", ["as_of must be"]),
         ("time_col := 'at_time', as_of := 2024", ["both as dates"]),
         ("time_col := 'at_time', as_of := '2020-01-01'", ["no rows", "2020-01-01"]),
         ("time_col := 'kind', as_of := '2024-01-11'", ['"kind"::TIMESTAMP']),

@@ -113,6 +113,16 @@ def test_calls_chain_and_join(con, expected):
     np.testing.assert_allclose([row[1] for row in rows], predict(con, "FROM context LIMIT 30"))
 
 
+@pytest.mark.parametrize(
+    "sides",
+    ["'FROM context WHERE x0 > cuts.cut', query", "context, 'FROM query WHERE x0 > cuts.cut'"],
+)
+def test_a_correlated_call_is_refused_and_not_merged(con, sides):
+    make_tables(con)
+    sql = f"FROM (VALUES (20), (40)) cuts(cut), LATERAL (FROM AI_PREDICT('tabfm-mini', {sides}))"
+    refused(con, sql, "outer query", "partition_by")
+
+
 def test_it_sees_the_open_transaction_and_a_prepared_statement_sees_new_rows(con, expected):
     con.execute(f"PREPARE p AS SELECT map_values(predicted_label_probs) FROM {PREDICT}")
     con.execute("BEGIN; DELETE FROM context WHERE label = 'class 2'")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def in_classes(predicted: Floats, own: list[str], wanted: list[str]) -> Floats:
 
 def out_of_fold(problem: Problem, coverage: float | None) -> HeldOut:
     """For rows of the problem's own support, with everything fitted again without them."""
-    support, labels = problem.support, problem.labels
+    support, labels = replace(problem.support, pool=problem.support.pool.settled()), problem.labels
     enough = max(ENOUGH_ROWS, 20 / (1 - (coverage or 0)))
     rows, parts = [], []
     for learn, test in stratified(support.pool, FOLDS):

@@ -21,12 +21,13 @@ SHUFFLES = 4
 
 def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
     """Each feature with the mean and deviation of the growth in log loss or RMSE, largest first."""
+    pool = pool.settled()
     learn, test = splits(pool, 3)[-1]
     rng = np.random.default_rng(pool.options.seed)
     test = np.sort(rng.permutation(test)[:TEST_ROWS])
     if not pool.options.time_col:
         learn = np.setdiff1d(np.arange(len(pool)), test)
-    problem = Problem(model, choose_support(pool.take(learn), model.max_context, pool.options.seed))
+    problem = Problem(model, choose_support(pool.take(learn), model, pool.options.seed))
     names = feature_names(problem, "AI_IMPORTANCE")
     if problem.plan is None:
         return []

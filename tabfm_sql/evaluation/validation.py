@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tabfm_sql.arrays import Floats
 from tabfm_sql.errors import NothingToLearnError
 from tabfm_sql.evaluation import metrics
 from tabfm_sql.evaluation.folds import splits
 from tabfm_sql.evaluation.held_out import in_classes
+from tabfm_sql.features.frame import Kind
 from tabfm_sql.features.labels import Target
+from tabfm_sql.features.readers import CategoryReader, counts_of
 from tabfm_sql.models.base import Model
 from tabfm_sql.prediction.answers import Answerer
 from tabfm_sql.prediction.problem import Problem
-from tabfm_sql.support.pool import Pool
+from tabfm_sql.support.pool import Pool, Rows
 from tabfm_sql.support.selection import ALL, Support, choose_support
 
 BATCH_ROWS = 8192
@@ -40,8 +43,34 @@ class Evaluation:
 
 
 def cross_validation(pool: Pool) -> list[Trial]:
+    pool = pool.settled()
     pairs = splits(pool, pool.options.folds)
     return [Trial(pool.take(learn), pool.take(test)) for learn, test in pairs]
+
+
+def against(pool: Pool, rows: Rows) -> Trial:
+    """``rows`` are a test table's. Their classes are matched to the pool's as categories are."""
+    test = Pool.read(rows, replace(pool.options, task=pool.task), known_task=True)
+    if test is None:
+        raise NothingToLearnError("The test table has no row with a label. Give it some.")
+    if not pool.labels.classes:
+        return Trial(pool, test)
+    name_of = dict(zip(counts_of(pool.label.values), pool.labels.classes, strict=True))
+    read = CategoryReader(pool.label, min_rows=1)
+    known, own = [name_of[value] for value in read.codes], test.labels
+    codes = read(test.label).astype(int)
+    if codes.max() < 0 and not pool.options.partition_by:
+        raise test.label.refuse(
+            "has no class in the test table that it has in the context",
+            "Write the classes alike on both sides",
+        )
+    written = (own.classes[at] for at in own.target.values)
+    exact = {*pool.labels.classes}
+    names = [
+        name if name in exact or c < 0 else known[c] for name, c in zip(written, codes, strict=True)
+    ]
+    label = replace(test.label, kind=Kind.TEXT, values=pa.array(names, pa.large_string()))
+    return Trial(pool, replace(test, rows=replace(test.rows, frame=test.frame.updated([label]))))
 
 
 def evaluate(model: Model, trials: list[Trial]) -> Evaluation:
@@ -109,7 +138,7 @@ def _predict(model: Model, trial: Trial, draw: int, classes: list[str]) -> Float
 
 def _draw_support(model: Model, pool: Pool, draw: int) -> Support:
     seed = pool.options.seed + draw
-    support = choose_support(pool, model.max_context, seed)
+    support = choose_support(pool, model, seed)
     if draw == 0 or (support.strategy != ALL and len(support.pool) < REDRAWN_SHARE * len(pool)):
         return support
     size = max(1, round(REDRAWN_SHARE * len(support.pool)))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,8 @@ class Column:
     sql_type: str
     kind: Kind
     values: pa.Array
+    sizes: tuple[int, ...] = ()  # of the ARRAYs that it is part of
+    settled: tuple[Any, ...] = ()  # see text_meaning.settle
 
     @property
     def name(self) -> str:
@@ -43,7 +46,7 @@ class Column:
 
     @cached_property
     def key(self) -> tuple[str | int, ...]:
-        return tuple(fold(step) if isinstance(step, str) else step for step in self.path)
+        return (*(fold(step) if isinstance(step, str) else step for step in self.path), *self.sizes)
 
     @property
     def sql(self) -> str:
@@ -77,9 +80,13 @@ class Frame:
         for column in columns:
             if column.key not in self.columns:
                 raise column.refuse(
-                    f"is in the context, but the {side} has no such column or part",
+                    f"is in the context, but the {side} has no such column, field or ARRAY size",
                     f"Add it, or write exclude := [{quote_text(column.name)}]",
                 )
+
+    def updated(self, columns: Iterable[Column]) -> Frame:
+        """With these in place of the columns of the same names."""
+        return Frame([*self.columns.values(), *columns], self.rows)
 
     def take(self, rows: np.ndarray) -> Frame:
         at = pa.array(rows)
@@ -95,11 +102,12 @@ class Frame:
 
     def sha256(self) -> str:
         """A digest of the names, the types and the rows in any order."""
-        digest = hashlib.sha256()
-        for column in self.take(self.order()).columns.values():
-            values = column.values.drop_null()  # what lies under a NULL is arbitrary
+        digest, order = hashlib.sha256(), pa.array(self.order())
+        for column in self.columns.values():
+            ordered = column.values.take(order)
+            values = ordered.drop_null()  # what lies under a NULL is arbitrary
             digest.update(repr((column.key, column.sql_type)).encode())
-            digest.update(np.packbits(np.asarray(column.values.is_valid())).tobytes())
+            digest.update(np.packbits(np.asarray(ordered.is_valid())).tobytes())
             if pa.types.is_large_string(values.type):
                 digest.update(np.asarray(pc.binary_length(values)).tobytes())
                 digest.update("".join(values.to_pylist()).encode())

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfm_sql.arrays import Flags, Floats
-from tabfm_sql.errors import LimitError
+from tabfm_sql.errors import LimitError, NothingToLearnError
 from tabfm_sql.features.frame import Column, Frame, Kind
-from tabfm_sql.features.readers import NumberReader, counts_of
+from tabfm_sql.features.readers import NUMERIC, NumberReader, counts_of
 from tabfm_sql.features.spelling import plain
 from tabfm_sql.features.text_meaning import FEW_VALUES, hidden_reader
 from tabfm_sql.limits import MAX_CLASSES
@@ -108,10 +108,10 @@ def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
             )
     if task is None and label.sql_type == "VARCHAR" and not is_checked:
         _check_text_classes(label, distinct)
-    if distinct == rows >= 8 and label.kind in (Kind.TEXT, Kind.UUID) and not is_checked:
-        raise label.refuse(
-            "is the label and is different in every row, so it looks like an id",
-            "Name the column to predict with label_col, or write task := 'regression' for amounts",
+    if task is None and not is_checked and distinct == rows >= 8:
+        raise NothingToLearnError(
+            f"Column {label.sql} is the label and is different in every row, so it looks like an "
+            "id. Name the column to predict with label_col, or say what it is with task."
         )
     if distinct > MAX_CLASSES:
         raise LimitError(
@@ -124,19 +124,23 @@ def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
 def check_no_total_row(label: Column, amounts: Floats, others: list[Column]) -> None:
     """A sheet's last line of sums would pass for one huge amount, and distort every prediction."""
     row = int(np.abs(amounts).argmax())
-    shares = amounts / (amounts[row] or 1)
-    if np.count_nonzero(shares) < 4 or abs(shares.sum() - 2) > 1e-6:
+
+    def is_sum(values: Floats) -> bool:
+        shares = np.nan_to_num(values / (values[row] or np.nan))
+        return bool(np.count_nonzero(shares) > 4 and abs(shares.sum() - 2) < 1e-9)
+
+    if not is_sum(amounts):
         return
-    for column in others:
-        cell = column.values[row].as_py()
-        is_only_gap = cell is None and column.values.null_count == 1
-        if is_only_gap or (isinstance(cell, str) and re.search(r"\b(totals?|sum)\b", cell.lower())):
-            raise label.refuse(
-                f"is the label, and its {amounts[row]:.12g} is the sum of all its other values, "
-                "as in a line of totals",
-                f"Leave that line out of the context, as in WHERE {column.sql} "
-                + ("IS NOT NULL" if cell is None else f"<> {quote_text(cell)}"),
-            )
+    # A few small counts can add up to the largest by chance, so those need a second sign.
+    is_unlikely = len(np.unique(amounts)) > 5 and (abs(amounts[row]) > 999 or (amounts % 1).any())
+    cells = (str(column.values[row]) for column in others if column.kind is Kind.TEXT)
+    numbers = (NumberReader("")(column) for column in others if column.kind in NUMERIC)
+    if is_unlikely or any(re.search(r"(?i)\btotal", c) for c in cells) or any(map(is_sum, numbers)):
+        raise label.refuse(
+            f"is the label, and its {amounts[row]:.12g} is the sum of all its other values, "
+            "as in a line of totals",
+            f"Leave that line out, as in WHERE {label.sql} <> {amounts[row]:.15g}",
+        )
 
 
 def _check_text_classes(label: Column, distinct: int) -> None:

@@ -73,6 +73,8 @@ class NumberReader:
             return np.full(len(column.values), np.nan)
         if column.kind not in ((Kind.DURATION,) if self.is_duration else (*NUMERIC, Kind.TEXT)):
             raise mismatch(column, self.context_type)
+        if column.kind is not Kind.TEXT and not text_numbers.is_optional(self.unit):
+            raise mismatch(column, f"text in {self.unit}")
         if column.kind is Kind.TEXT:
             numbers = map_distinct(column.values, lambda text: self._read_text(text, column))
         elif self.origin:
@@ -97,7 +99,9 @@ class NumberReader:
                 f"is read as numbers, but holds {shown}",
                 f"Correct it, or write TRY_CAST({column.sql} AS DOUBLE) to treat it as missing",
             )
-        if number.unit and (number.unit != self.unit) and (self.unit or not _is_money(number)):
+        units = {number.unit, self.unit or ""}
+        agree = len(units) == 1 or ("" in units and all(map(text_numbers.is_optional, units)))
+        if not agree and number.with_point != 0:
             raise column.refuse(
                 f"holds {shown}, which is in another unit than the context's numbers",
                 "Convert both sides to plain numbers in one unit",
@@ -108,14 +112,8 @@ class NumberReader:
         mark = self.mark or ("," if number.with_point is None else ".")
         value = number.with_point if mark == "." else number.with_comma
         if value is None or (not self.mark and number.is_ambiguous and "," in text):
-            raise column.refuse(
-                f"holds {shown}, whose decimal mark is unclear", text_numbers.casts_to_write(column)
-            )
+            raise text_numbers.unclear_mark(column, text)
         return value - self.origin
-
-
-def _is_money(number: text_numbers.Written) -> bool:
-    return number.unit != "%" and not number.has_word
 
 
 @dataclass(frozen=True)
@@ -163,6 +161,9 @@ class CategoryReader:
         kept = sorted(value for value, count in merged.items() if count >= min_rows)
         self.codes = {value: float(code) for code, value in enumerate(kept)}
         self._values = set(merged)
+        # 'F' is a grade or a sex, unless the context has a word for true as well.
+        truths = {TRUTH.get(text) for text in self._commonest}
+        self._truth = TRUTH if {0.0, 1.0} <= truths or column.kind in NUMERIC else {}
 
     def __call__(self, column: Column) -> Floats:
         if column.is_empty:
@@ -181,7 +182,7 @@ class CategoryReader:
         if value not in self.codes:
             value = self._respell(value)
         if value not in self._values and self._numbers:  # such as '1.0' for '1'
-            matches = self._numbers.get(_as_number(value), [])
+            matches = self._numbers.get(self._as_number(value), [])
             value = matches[0] if len(matches) == 1 else value
         return self.codes.get(value, UNKNOWN)
 
@@ -190,21 +191,20 @@ class CategoryReader:
         """The context's categories by what they are as numbers, such as 501 for '00501'."""
         by_number: dict[Any, list[Any]] = {}
         for value in self._values:
-            if (number := _as_number(value)) is not None:
+            if (number := self._as_number(value)) is not None:
                 by_number.setdefault(number, []).append(value)
         return by_number
 
     def _cast(self, value: Any, column: Column) -> float:
-        matches = self._numbers.get(_as_number(value), [])
+        matches = self._numbers.get(self._as_number(value), [])
         if len(matches) > 1:
             raise mismatch(column, self._column_type)
         return self.codes.get(matches[0], UNKNOWN) if matches else UNKNOWN
 
-
-def _as_number(value: Any) -> Decimal | None:
-    text = plain(str(value))
-    try:
-        number = Decimal(TRUTH.get(text, text))
-    except ArithmeticError:
-        return None
-    return number if number.is_finite() else None
+    def _as_number(self, value: Any) -> Decimal | None:
+        text = plain(str(value))
+        try:
+            number = Decimal(self._truth.get(text, text))
+        except ArithmeticError:
+            return None
+        return number if number.is_finite() else None

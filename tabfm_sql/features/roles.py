@@ -18,9 +18,11 @@ from tabfm_sql.names import quote_text
 MAX_PLAIN_CATEGORIES = 64
 LEFT_OUT = "left out"
 
+_THINGS = "account|client|cust|customer|emp|employee|invoice|item|member|order|patient|product|user"
 _KEY_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|key|uuid|guid|pk|sk)($|[\W_])|[\W_](no|nr|number)\.?$"
-    r"|^(index|idx|row|row_?(id|names?|num)|unnamed: 0|column0+)$)|[a-z](Id|ID|Key)$"
+    r"(?i:(^|[\W_])(id|key|uuid|guid|pk|sk)($|[\W_])|[\W_](no|nr|num|number)\.?$"
+    rf"|({_THINGS}|record|row|session|transaction)(id|key|no|nr|num|number)$"
+    r"|^(index|idx|row|row_?names?|unnamed: 0|column0+)$)|[a-z](Id|ID|Key|No|Nr|Num|Number)$"
 )
 _UUID = "^ *[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12} *$"
 
@@ -42,6 +44,8 @@ def is_key(column: Column) -> bool:
         return True
     if not _KEY_NAME.search(str(column.path[-1])):
         return False
+    if column.kind is Kind.FRACTION and np.nanmax(NumberReader("")(column) % 1, initial=0) > 0:
+        return False  # such as key_rate
     filled = len(column.values) - column.values.null_count
     return bool(filled > 1 and pc.count_distinct(column.values).as_py() == filled)
 
@@ -61,7 +65,7 @@ def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
         return _categories(column, may_be_text=False)
     if column.kind in TEXTUAL:
         is_enum = column.sql_type.startswith("ENUM")
-        varies = pc.count_distinct(column.values).as_py() > 1
+        varies = column.settled or pc.count_distinct(column.values).as_py() > 1
         reader = hidden_reader(column) if varies and not is_enum else None
         if reader is None:
             return _categories(column, may_be_text=column.kind is Kind.TEXT)

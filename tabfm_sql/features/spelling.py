@@ -7,6 +7,7 @@ import unicodedata
 _MISSING = frozenset(
     {"", "-", "--", "\u2013", "\u2014", ".", "?", "\\n", "n/a", "n.a.", "na", "<na>", "nan", "nat"}
     | {"nil", "none", "null", "(null)", "(blank)", "missing", "unknown"}
+    | {"0000-00-00", "0000-00-00 00:00:00"}
     | {"#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
 TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(

@@ -19,12 +19,16 @@ _DATE = re.compile(
                   | \d\d([-.])\d\d\4\d\d )
       | {_DAY}\.?[-/\s]*{_MONTH}[-/,\s]*(?:\d{{4}}|(?<!\d)\d\d)
       | {_MONTH}[-/\s]*{_DAY}[-/,\s]+\d{{4}}
-      | (?P<month>{_MONTH}[-\s]\d{{4}}) )
+      | (?P<month>{_MONTH}[-\s]\d{{4}})
+      | (?P<iso_month>(?:19|20)\d\d-(?:0[1-9]|1[0-2])$) )
     (?: [t,\s]\s*\d{{1,2}}:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]m)?
         \s*(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)? )?
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+
+
+_HINT = re.compile(rf"\d:\d\d|\b{_MONTH}\W*\d|^\d\d?-\d\d?-\d\d$", re.IGNORECASE)
 
 
 class _Calendar(parser.parserinfo):
@@ -56,7 +60,7 @@ def parse_date(text: str) -> WrittenDate | None:
     if match is None:
         return None
     if not match["digits"]:
-        seconds = _seconds("1 " + text if match["month"] else text)
+        seconds = _seconds("1 " * bool(match["month"]) + text + "-01" * bool(match["iso_month"]))
         return WrittenDate(seconds, seconds)
     first, second, year = re.split("[-/.]", match["digits"])
     year, time = _Calendar().convertyear(int(year)), text[match.end("digits") :]
@@ -66,9 +70,25 @@ def parse_date(text: str) -> WrittenDate | None:
     )
 
 
+def may_be_year_first(dates: dict[str, WrittenDate]) -> bool:
+    """Whether cells such as '24/03/14' all fit with the year first, and lie closer together so."""
+    parts = [re.match(r"\s*(\d\d)([-/.])(\d\d)\2(\d\d)\b", text) for text in dates]
+    other = [_seconds(f"20{p[1]}-{p[3]}-{p[4]}", day=int(p[4])) if p else None for p in parts]
+    fitting = [seconds for seconds in other if seconds is not None]
+    usual = [date.day_first or date.month_first or 0 for date in dates.values()]
+    return len(fitting) == len(dates) and max(fitting) - min(fitting) < max(usual) - min(usual)
+
+
+def resembles_date(text: str) -> bool:
+    """Whether ``text`` is a date or a time of day in any spelling, clear or not."""
+    if len(text) > 60 or not _HINT.search(text):
+        return False
+    return _seconds(re.sub(r" [A-Z]{3,5}$", "", text.strip())) is not None
+
+
 def _seconds(text: str, day: int | None = None) -> float | None:
     try:
-        moment = _PARSER.parse(text)
+        moment = _PARSER.parse(text, tzinfos=lambda _, offset: offset)
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         return None

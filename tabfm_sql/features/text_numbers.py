@@ -6,7 +6,9 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from tabfm_sql.errors import DataError
 from tabfm_sql.features.frame import Column
+from tabfm_sql.names import quote_text
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN)"
 _WRITTEN = re.compile(
@@ -40,7 +42,7 @@ class Written(NamedTuple):
 
     @property
     def has_word(self) -> bool:
-        return self.unit.isalpha() and not re.fullmatch(_CURRENCY, self.unit)
+        return self.unit.isalpha() and not is_optional(self.unit)
 
 
 def tidy(text: str) -> str:
@@ -51,7 +53,7 @@ def tidy(text: str) -> str:
 def parse_number(text: str) -> Written | None:
     text = tidy(text)
     match = _WRITTEN.fullmatch(text) if len(text) <= 80 else None
-    if match is None or ("(" in text) != (")" in text):
+    if match is None or ("(" in text) != (")" in text) or "--" in text:
         return None
     unit = match["before"] or match["after"] or match["word"] or ""
     negative = {match["open"], match["sign"], match["late_sign"], match["close"]} & {"-", "("}
@@ -64,16 +66,21 @@ def parse_number(text: str) -> Written | None:
         whole = re.sub(r"\D", "", digits["whole"])
         return float(f"{'-' if negative else ''}0{whole}.{digits['fraction'] or ''}e{exponent}")
 
-    written = Written(value("."), value(","), unit, text.lstrip("-").isdigit())
+    written = Written(value("."), value(","), unit, text.removeprefix("-").isdigit())
     if written[:2] == (None, None) or (match["before"] and match["word"]):  # such as '$5k'
         return None
     return written
 
 
-def casts_to_write(column: Column) -> str:
-    """How a user says which mark is the decimal one."""
-    return (
+def unclear_mark(column: Column, text: str) -> DataError:
+    return column.refuse(
+        f"holds {quote_text(text[:40])}, whose decimal mark is unclear",
         f"Write TRY_CAST(regexp_replace({column.sql}, '[^0-9.-]', '', 'g') AS DOUBLE) if the "
         f"decimal mark is a point, or TRY_CAST(replace(regexp_replace({column.sql}, '[^0-9,-]', "
-        "'', 'g'), ',', '.') AS DOUBLE) if it is a comma"
+        "'', 'g'), ',', '.') AS DOUBLE) if it is a comma",
     )
+
+
+def is_optional(unit: str | None) -> bool:
+    """Whether a number means the same without ``unit``, as with '$' but not with 'k' or '%'."""
+    return not unit or bool(re.fullmatch(_CURRENCY, unit))

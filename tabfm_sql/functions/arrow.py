@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -43,7 +44,8 @@ def _columns(path: tuple[str | int, ...], sql_type: Any, values: pa.Array) -> It
         (_, child), (_, size) = sql_type.children
         check_width(size)
         for position in range(size):
-            yield from _columns((*path, position + 1), child, pc.list_element(values, position))
+            parts = _columns((*path, position + 1), child, pc.list_element(values, position))
+            yield from (replace(part, sizes=(size, *part.sizes)) for part in parts)
     else:
         if isinstance(values, pa.ExtensionArray):
             values = values.storage

@@ -13,6 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from tabfm_sql import activity, ctrl_c
+from tabfm_sql.functions import handles
 from tabfm_sql.functions.macros import AI_IS_TAKEN, bigquery_sql, macro_sql, new_caller
 from tabfm_sql.functions.udf import Udf
 from tabfm_sql.functions.udfs import UDFS
@@ -47,6 +48,13 @@ class Connection(duckdb.DuckDBPyConnection):
 
     def duplicate(self) -> duckdb.DuckDBPyConnection:
         return self.cursor()
+
+    def close(self) -> None:
+        super().close()
+        handles.release(_callers[self])
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def interrupt(self) -> None:
         """DuckDB alone would wait for the batch of rows that is being scored."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tabfm_sql import activity
+from tabfm_sql import activity, memory
 from tabfm_sql.arrays import Floats
+from tabfm_sql.errors import ArgumentError, LimitError
 from tabfm_sql.features.frame import Frame, Kind
 from tabfm_sql.features.labels import REGRESSION
 from tabfm_sql.features.plan import check_width
@@ -20,6 +21,8 @@ from tabfm_sql.support.pool import SUPPORT_COLUMNS, WEIGHT, Rows
 from tabfm_sql.support.selection import rows_wanted
 from tabfm_sql.support.stream import Marks, Thinning
 
+BYTES_PER_CELL = 50  # in the copies that DuckDB and Arrow make of the rows let through
+
 
 @dataclass(frozen=True)
 class Context:
@@ -28,39 +31,70 @@ class Context:
     rows: Rows
 
 
-_streams = Handles[tuple[Request, Thinning]]()
+@dataclass
+class _Stream:
+    request: Request
+    schema: Schema
+    thinning: Thinning
+    row_bytes: int
+    admitted: int = 0
+    most: int | None = None
+    is_read: bool = False
 
 
-def stream(request: pa.Array, statement: pa.Array) -> int:
-    call = Request.from_json(request[0].as_py())
+_streams = Handles[_Stream]()
+
+
+def stream(request: pa.Array, schema: pa.Array, statement: pa.Array) -> int:
+    call, described = Request.from_json(request[0].as_py()), Schema("context", schema[0].as_py())
     options = call.options
-    wanted = max(rows_wanted(options, model.max_context) for model in call.models)
+    described.check_options(options)
+    wanted = max(rows_wanted(options, model) for model in call.models)
     thinning = Thinning(wanted, options.seed, by_recency=bool(options.half_life))
-    return _streams.hold((call, thinning), *statement[0].as_py())
+    row_bytes = BYTES_PER_CELL * (described.count_cells(options) + 4)
+    return _streams.hold(_Stream(call, described, thinning, row_bytes), *statement[0].as_py())
 
 
 def admit(handle: pa.Array, marks: pa.Array) -> pa.Array:
-    request, thinning = _streams[handle[0].as_py()]
-    return pa.array(thinning.admit(_read_marks(marks, request)[0]))
+    flow = _streams[handle[0].as_py()]
+    keep = flow.thinning.admit(_read_marks(marks, flow.request)[0])
+    flow.admitted += int(keep.sum())
+    _check_memory(flow)
+    return pa.array(keep)
 
 
-def read_context(handle: pa.Array, schema: pa.Array, passed: pa.Array) -> Context:
-    """The three arguments with which every other UDF gets its context."""
-    request, thinning = _streams.pop(handle[0].as_py())
+def read_context(handle: pa.Array, passed: pa.Array) -> Context:
+    """The two arguments with which every other UDF gets its context."""
+    flow = _streams[handle[0].as_py()]
+    if flow.is_read or len(passed) > 1:
+        raise ArgumentError(
+            "A relation argument cannot refer to the columns of an outer query, as in a LATERAL "
+            "join. Pass all the rows at once, and use partition_by for a context of each group."
+        )
+    flow.is_read, request = True, flow.request
     activity.stage("reading the context")
-    described = Schema("context", schema[0].as_py())
-    described.check_options(request.options)
     cells, marked = passed.flatten().flatten()
-    frame = to_frame(cells, described)
+    frame = to_frame(cells, flow.schema)
     _check_frame(frame, request)
     marks, days = _read_marks(marked, request)
     rows = Rows(frame, np.arange(frame.rows), np.ones(frame.rows), days)
-    if frame.rows and WEIGHT not in described:
-        kept, chance = thinning.settle(marks)
-        rows = replace(rows.take(kept), weight=1 / chance)
+    if frame.rows and WEIGHT not in flow.schema:
+        kept, chance = flow.thinning.settle(marks)
+        whole = np.array_equal(kept, rows.position)
+        rows = replace(rows if whole else rows.take(kept), weight=1 / chance)
     if request.as_bigquery and frame.named(request.options.label_col)[0].kind is Kind.INTEGER:
         request = replace(request, options=replace(request.options, task=REGRESSION))
-    return Context(request, described, rows)
+    return Context(request, flow.schema, rows)
+
+
+def _check_memory(flow: _Stream) -> None:
+    if flow.most is None and flow.admitted * flow.row_bytes > 10**8:
+        flow.most = memory.free_bytes() // flow.row_bytes
+    if flow.most is not None and flow.admitted > flow.most:
+        raise LimitError(
+            f"More than {flow.most:,} rows of the context would have to be held, and no more fit "
+            "in the free memory. Pass fewer partitions, rows or columns in one call."
+        )
 
 
 def _read_marks(marks: pa.Array, request: Request) -> tuple[Marks, Floats]:

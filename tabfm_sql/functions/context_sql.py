@@ -34,7 +34,8 @@ class ContextSql:
         return f"""
             __tabfm_stream AS MATERIALIZED (
                 SELECT tabfm_value(tabfm_stream(
-                    {quote_text(self.request.to_json())}, {self.statement}
+                    {quote_text(self.request.to_json())}, {schema_of(self.relation)},
+                    {self.statement}
                 ))
             ),
             __tabfm_rows AS NOT MATERIALIZED (
@@ -63,7 +64,7 @@ class ContextSql:
 
     def arguments(self, rows: str | None = None) -> str:
         rows = rows or f"list({self.passed})"
-        return f"(FROM __tabfm_stream), {schema_of(self.relation)}, {rows}"
+        return f"(FROM __tabfm_stream), {rows}"
 
 
 def schema_of(relation: str) -> str:

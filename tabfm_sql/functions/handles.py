@@ -1,7 +1,7 @@
 """Keeps what a statement has fitted for as long as that statement may still be scoring.
 
 DuckDB does not tell a UDF when a statement ends. But a connection runs one statement at a time, so
-its next one ends the last; and a handle that nothing has used for an hour is let go.
+its next one ends the last, as does closing it; and a handle unused for an hour is let go.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import itertools
 import threading
 import time
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tabfm_sql import activity
 from tabfm_sql.errors import TabFMError
@@ -18,6 +18,7 @@ from tabfm_sql.errors import TabFMError
 IDLE_SECONDS = 3600
 
 T = TypeVar("T")
+_every: list[Handles[Any]] = []
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Handles(Generic[T]):
         self._held: dict[int, _Held[T]] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
+        _every.append(self)
 
     def hold(self, value: T, connection: str, statement: str) -> int:
         handle, now = next(self._numbers), time.monotonic()
@@ -55,8 +57,14 @@ class Handles(Generic[T]):
         activity.work_for(held.connection)
         return held.value
 
-    def pop(self, handle: int) -> T:
-        value = self[handle]
+    def release(self, caller: str) -> None:
         with self._lock:
-            del self._held[handle]
-        return value
+            self._held = {
+                k: h for k, h in self._held.items() if not h.connection.startswith(caller)
+            }
+
+
+def release(caller: str) -> None:
+    """The connection that has this `$caller` is closed."""
+    for handles in _every:
+        handles.release(caller)

@@ -22,7 +22,7 @@ from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.models.registry import find_model
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import UNSET, Options
-from tabfm_sql.support.pool import GROUP, STRATEGY, WEIGHT
+from tabfm_sql.support.pool import GROUP, PARTITION, STRATEGY, WEIGHT
 
 
 def plan(*arguments: pa.Array) -> str:
@@ -39,15 +39,10 @@ def plan(*arguments: pa.Array) -> str:
     request = Request(names, Options.parse(given), external, function == "AI.PREDICT")
     context = ContextSql(request, relation_sql(relations["a"], "context_query"), caller)
     match function:
-        case "AI_FEATURES":
-            return _table_sql(context, f"tabfm_features({context.arguments()})")
-        case "AI_IMPORTANCE":
-            table = _table_sql(context, f"tabfm_importance({context.arguments()})")
-            return (
-                table
-                if request.options.partition_by
-                else f"SELECT * EXCLUDE partition FROM ({table})"
-            )
+        case "AI_FEATURES" | "AI_IMPORTANCE":
+            table = _table_sql(context, f"tabfm_{function[3:].lower()}({context.arguments()})")
+            by_key = request.options.partition_by
+            return table if by_key else f"SELECT * EXCLUDE partition FROM ({table})"
         case "AI_EVALUATE":
             test = _test_arguments(request.options, relations["b"])
             return _table_sql(context, f"tabfm_evaluate({context.arguments()}{test})")
@@ -84,11 +79,14 @@ def _test_arguments(options: Options, test_table: Any) -> str:
 def _support_sql(context: ContextSql) -> str:
     """The rows stay in DuckDB, and so keep their types. The UDF only points at them."""
     call = f"tabfm_support({context.arguments('list_transform(held, lambda r: r.passed)')})"
+    partition = (
+        f", __tabfm_pick.partition AS {PARTITION}" if context.request.options.partition_by else ""
+    )
     both = f"SELECT {context.passed} AS passed, {context.whole} AS whole FROM __tabfm_rows"
     return f"""
         WITH {context.ctes}
         SELECT __tabfm_row.*, __tabfm_pick.weight AS {WEIGHT}, __tabfm_pick.context AS {GROUP},
-            __tabfm_pick.strategy AS {STRATEGY}
+            __tabfm_pick.strategy AS {STRATEGY}{partition}
         FROM (
             SELECT unnest(list_select(held, list_transform(picks, lambda p: p.position))).whole
                     AS __tabfm_row,
@@ -134,7 +132,7 @@ def _predict_sql(context: ContextSql, query: str) -> str:
                 tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted})))
             )) AS __tabfm_scored
             FROM ({rows})
-            -- The context is checked even where no prediction is selected.
+            -- The context is checked even where only query columns are selected.
             WHERE (SELECT handle FROM __tabfm_fitted) IS NOT NULL
         )
         {in_order}"""

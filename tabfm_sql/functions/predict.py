@@ -68,10 +68,8 @@ class Statement:
 _statements = Handles[Statement]()
 
 
-def fit(
-    stream: pa.Array, schema: pa.Array, rows: pa.Array, query_schema: pa.Array, caller: pa.Array
-) -> int:
-    context = read_context(stream, schema, rows)
+def fit(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, caller: pa.Array) -> int:
+    context = read_context(stream, rows)
     options = context.request.options
     query = Schema("query", query_schema[0].as_py())
     for output in output_names(options):

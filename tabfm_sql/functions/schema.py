@@ -49,6 +49,12 @@ class Schema:
                         + suggest(name, self.names)
                     )
 
+    def count_cells(self, options: Options) -> int:
+        """About how many values of each row a call reads."""
+        names = {*map(fold, options.features or self.types)} - {*map(fold, options.exclude or ())}
+        sizes = (re.search(r"\[(\d+)\]$", self.types[name]) for name in names)
+        return sum(int(size[1]) if size else 1 for size in sizes)
+
     def _csv_hint(self) -> str:
         if len(self.names) == 1 and re.search("[,;\t|]", self.names[0]):
             return (

@@ -73,12 +73,19 @@ UDFS = (
     Udf(
         "tabfm_support",
         "tables.support",
-        _table(position=WHOLE, weight=REAL, context=WHOLE, strategy=TEXT),
+        _table(position=WHOLE, weight=REAL, context=WHOLE, strategy=TEXT, partition=TEXT),
     ),
     Udf(
         "tabfm_features",
         "tables.features",
-        _table(column_name=TEXT, column_type=TEXT, role=TEXT, detail=TEXT, possible_leak=FLAG),
+        _table(
+            partition=TEXT,
+            column_name=TEXT,
+            column_type=TEXT,
+            role=TEXT,
+            detail=TEXT,
+            possible_leak=FLAG,
+        ),
     ),
     Udf(
         "tabfm_models",

@@ -9,6 +9,7 @@ from tabfm_sql.arrays import Floats
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.options import Options
+from tabfm_sql.support.selection import Budget
 
 
 class Predictor(Protocol):
@@ -21,12 +22,9 @@ class Predictor(Protocol):
         """[rows, classes] probabilities, or [rows, 1] amounts. Rows do not affect each other."""
 
 
-class Model(Hashable, Protocol):
+class Model(Budget, Hashable, Protocol):
     @property
     def name(self) -> str: ...
-
-    @property
-    def max_context(self) -> int: ...
 
     def version(self, task: str) -> Hashable:
         """Changes whenever the weights do. Refuses, without loading them, if they are unusable."""

@@ -16,6 +16,7 @@ MINI = TabFMModel(
     "tabfm-mini",
     Folder(Path(__file__).parent.parent / "weights" / "tabfm-mini"),
     max_context=2048,
+    is_light=True,
     sampled_width=48,
     license="Apache-2.0",
 )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tabfm_sql import activity, settings
 from tabfm_sql.arrays import Ints
@@ -21,6 +22,8 @@ from tabfm_sql.support.partitions import Key
 from tabfm_sql.support.pool import Pool, Rows
 from tabfm_sql.support.selection import choose_support
 
+T = TypeVar("T")
+
 
 class Pools:
     """A context's rows, by partition. Without partition_by there is one, under the key ()."""
@@ -32,34 +35,29 @@ class Pools:
         if not self._members or rows.frame.named(options.label_col)[0].is_empty:
             raise self._no_rows()
 
-    def __iter__(self) -> Iterator[tuple[Key, Pool]]:
+    def each(self, work: Callable[[Key, Pool], Iterable[T]]) -> list[T]:
+        """What ``work`` gives for each partition that has something to learn from."""
+        found: list[T] = []
         for key in sorted(self._members):
-            with self.naming(key):
+            with self.naming(key, skip=NothingToLearnError):
                 pool = self.pool(key)
-            if pool is not None:
-                yield key, pool
+                found += work(key, pool) if pool else ()
+        return found
 
     def pool(self, key: Key) -> Pool | None:
-        if not key:
-            return self.together()
         if key not in self._members:
             return None
-        return Pool.read(self.rows.take(self._members[key]), self.options)
+        pool = Pool.read(self.rows.take(self._members[key]) if key else self.rows, self.options)
+        if pool is None and not key:
+            raise self._no_rows()
+        return pool
 
     def route(self, query: Frame) -> dict[Key, Ints]:
-        columns = [query.columns[column.key] for column in self.key_columns]
-        for ours, theirs in zip(self.key_columns, columns, strict=True):
-            partitions.check_comparable(ours, theirs)
+        columns = [partitions.comparable(query.columns[c.key], c) for c in self.key_columns]
         return partitions.split(columns, query.rows)
 
     def show(self, key: Key) -> str | None:
         return partitions.show_key(self.key_columns, key) if key else None
-
-    def together(self) -> Pool:
-        """The rows of every partition as one pool."""
-        if pool := Pool.read(self.rows, self.options):
-            return pool
-        raise self._no_rows()
 
     @contextmanager
     def naming(self, key: Key, skip: type[TabFMError] | tuple[()] = ()) -> Iterator[None]:
@@ -85,15 +83,16 @@ class Pools:
 
 
 class Call:
-    def __init__(self, model: Model, rows: Rows, options: Options) -> None:
+    def __init__(self, model: Model, rows: Rows, options: Options, name: Hashable) -> None:
+        self._name = name
         self.model, self.pools = model, Pools(rows, options)
         self._answerers: dict[Key, Answerer | None] = {}
         self._lock = threading.Lock()
 
     @property
     def nbytes(self) -> int:
-        """The rows as they came, the support among them, and its inputs."""
-        return 3 * self.pools.rows.frame.nbytes
+        """Before any partition is prepared."""
+        return self.pools.rows.frame.nbytes
 
     def answerer(self, key: Key) -> Answerer | None:
         """None for a partition that has nothing to learn from."""
@@ -122,8 +121,10 @@ class Call:
         if pool is None:
             return None
         activity.stage("choosing the context")
-        support = choose_support(pool, self.model.max_context, pool.options.seed)
-        return Answerer(Problem(self.model, support))
+        support = choose_support(pool, self.model, pool.options.seed)
+        problem = Problem(self.model, support)
+        _calls.grow(self._name, problem.nbytes)
+        return Answerer(problem)
 
 
 _calls = Cache(share=1 / 8)
@@ -131,7 +132,8 @@ _calls = Cache(share=1 / 8)
 
 def find_call(model: Model, rows: Rows, options: Options) -> Call:
     """The call that these rows make, prepared anew only if none had the same contents."""
-    key = (model, rows.sha256(), options, settings.device())
-    call = _calls.get(key, lambda: Call(model, rows, options))
+    spelling = tuple(column.path for column in rows.frame.columns.values())
+    key = (model, spelling, rows.sha256(), options, settings.device())
+    call = _calls.get(key, lambda: Call(model, rows, options, key))
     call.drop_stale()
     return call

@@ -38,8 +38,9 @@ def inspect_column(column: Column, context: Pool) -> Reading:
     inputs = ColumnPlan([column], context.options).fit(context.frame, target)
     orders = [inputs.x[:, 0]]
     orders += [part.argmax(1) if target.classes else part[:, 0] for part in inputs.evidence]
-    score = max(_explained(order, target) for order in orders)
-    return Reading(role.name, role.detail, bool(score >= LEAK_SCORE[context.task]))
+    score = np.max([_explained(order, target) for order in orders])
+    leaks = None if np.isnan(score) else bool(score >= LEAK_SCORE[context.task])
+    return Reading(role.name, role.detail, leaks)
 
 
 def _explained(values: Floats, target: Target) -> float:
@@ -52,4 +53,4 @@ def _explained(values: Floats, target: Target) -> float:
     borders = min(target.classes - 1, len(values) // 10)
     changes = np.count_nonzero(np.diff(target.values[order])) - borders
     by_chance = len(values) - np.sum(np.bincount(target.values) ** 2) / len(values) - borders
-    return float(1 - changes / by_chance) if by_chance >= 8 else 0.0
+    return float(1 - changes / by_chance) if by_chance >= 6 else np.nan

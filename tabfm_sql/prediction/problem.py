@@ -38,6 +38,12 @@ class Problem:
         """The context's columns that a query must have too."""
         return self.plan.columns if self.plan else []
 
+    @property
+    def nbytes(self) -> int:
+        """Without the encoded contexts, which the cache holds."""
+        pool = self.support.pool
+        return pool.frame.nbytes + (8 * len(pool) * self.inputs.width if self.plan else 0)
+
     def predict(self, query: Frame) -> Floats:
         """[rows, classes] probabilities, or [rows, 1] amounts."""
         if self.plan is None:

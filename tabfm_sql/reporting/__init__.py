@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,10 @@ def build_report(
         return list(con.sql(sql, params=values).to_arrow_table().to_pylist())
 
     evaluations, columns = rows("AI_EVALUATE", models), rows("AI_FEATURES", models[0])
-    is_narrow = len(columns) <= MAX_EXPLAINED_FEATURES
+    is_narrow = (
+        max(Counter(row.get("partition") for row in columns).values(), default=0)
+        <= MAX_EXPLAINED_FEATURES
+    )
     importances = rows("AI_IMPORTANCE", models[0]) if is_narrow else []
     for evaluation in evaluations[:MOST_DRAWN]:
         evaluation["charts"] = charts.of_predictions(json.loads(evaluation["pictures"]))

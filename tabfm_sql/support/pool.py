@@ -19,11 +19,14 @@ from tabfm_sql.features.labels import (
     label_column,
 )
 from tabfm_sql.features.roles import is_key
+from tabfm_sql.features.text_meaning import settle
 from tabfm_sql.names import fold
 from tabfm_sql.options import Options
 
 # AI_SUPPORT adds these. A context that has them is used as it is.
-WEIGHT, GROUP, STRATEGY = SUPPORT_COLUMNS = "_support_weight", "_support_group", "_support_strategy"
+WEIGHT, GROUP, STRATEGY = "_support_weight", "_support_group", "_support_strategy"
+PARTITION = "_support_partition"  # only with partition_by
+SUPPORT_COLUMNS = (WEIGHT, GROUP, STRATEGY, PARTITION)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Pool:
         label = label_column(rows.frame, options.label_col, options.task)
         if label.is_empty:
             return None
-        frame = Frame((rows.frame.columns | {label.key: label}).values(), rows.frame.rows)
+        frame = rows.frame.updated([label])
         pool = cls(replace(rows, frame=frame), "", options)
         if label.values.null_count:
             pool = pool.take(np.flatnonzero(is_labelled(label)))
@@ -89,6 +92,11 @@ class Pool:
 
     def take(self, rows: Ints) -> Pool:
         return Pool(self.rows.take(rows), self.task, self.options)
+
+    def settled(self) -> Pool:
+        """For a pool that will be split: each part reads its text as the whole does."""
+        frame = self.frame.updated(map(settle, self.features))
+        return replace(self, rows=replace(self.rows, frame=frame))
 
     def order(self) -> Ints:
         # Keys decide last, so that adding one changes no fold and no sample.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,23 @@ from tabfm_sql.features.frame import Column, Frame, Kind
 from tabfm_sql.features.readers import NumberReader
 from tabfm_sql.options import Options
 from tabfm_sql.support.neighbourhoods import BORROWED_SHARE, divide
-from tabfm_sql.support.pool import GROUP, STRATEGY, SUPPORT_COLUMNS, WEIGHT, Pool
+from tabfm_sql.support.pool import GROUP, PARTITION, STRATEGY, WEIGHT, Pool
 from tabfm_sql.support.sampling import rank_within, sample_rows
 
 ALL, CHUNKED, NEAREST = "all", "chunked", "nearest"
 # How many contexts' worth of rows each strategy takes from the pool.
 CONTEXTS = {"uniform": 1, "stratified": 1, CHUNKED: 4, NEAREST: 8}
+
+
+class Budget(Protocol):
+    """How much context a model can afford."""
+
+    @property
+    def max_context(self) -> int: ...
+
+    @property
+    def is_light(self) -> bool:
+        """Whether several contexts cost so little that it should have them by default."""
 
 
 @dataclass(frozen=True)
@@ -48,21 +60,21 @@ class Support:
         return hashlib.sha256(f"{self.strategy} {frame.sha256()}".encode()).hexdigest()
 
 
-def strategy_of(options: Options) -> str:
+def strategy_of(options: Options, model: Budget) -> str:
     if options.support != "auto":
         return options.support
     # Several contexts would reach several times as far into the past.
-    return "stratified" if options.half_life else NEAREST
+    return "stratified" if options.half_life or not model.is_light else NEAREST
 
 
-def rows_wanted(options: Options, default_size: int) -> int:
-    return (options.max_context or default_size) * CONTEXTS[strategy_of(options)]
+def rows_wanted(options: Options, model: Budget) -> int:
+    return (options.max_context or model.max_context) * CONTEXTS[strategy_of(options, model)]
 
 
-def choose_support(pool: Pool, default_size: int, seed: int) -> Support:
+def choose_support(pool: Pool, model: Budget, seed: int) -> Support:
     if pool.frame.named(WEIGHT):
         return _as_stored(pool)
-    size, strategy = pool.options.max_context or default_size, strategy_of(pool.options)
+    size, strategy = pool.options.max_context or model.max_context, strategy_of(pool.options, model)
     if len(pool) <= size:
         return _settled(pool, np.zeros(len(pool), np.int64), ALL)
     classes = pool.labels.target.classes
@@ -103,7 +115,12 @@ def _settled(pool: Pool, group: Ints, strategy: str) -> Support:
 
 
 def _as_stored(pool: Pool) -> Support:
-    found = [pool.frame.named(name) for name in SUPPORT_COLUMNS]
+    if any(len(column.values.unique()) > 1 for column in pool.frame.named(PARTITION)):
+        raise DataError(
+            "The context is the support of several partitions. Pass the same partition_by as to "
+            "AI_SUPPORT, or their rows would be mixed."
+        )
+    found = [pool.frame.named(name) for name in (WEIGHT, GROUP, STRATEGY)]
     if all(len(parts) == 1 and parts[0].values.null_count == 0 for parts in found):
         weight, group = (NumberReader("DOUBLE")(parts[0]) for parts in found[:2])
         strategy, *others = found[2][0].values.unique().to_pylist()
@@ -112,5 +129,5 @@ def _as_stored(pool: Pool) -> Support:
             return _settled(pool, np.unique(group, return_inverse=True)[1], strategy)
     raise DataError(
         f"The context's {WEIGHT}, {GROUP} and {STRATEGY} are not as one AI_SUPPORT call gave "
-        "them. If it mixes supports or partitions, pass the same partition_by, or drop the three."
+        "them. Drop the three to use the rows as a new pool."
     )

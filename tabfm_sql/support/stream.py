@@ -39,7 +39,6 @@ class Thinning:
         self._salt = _scramble(np.array([seed], np.uint64))
         self._by_recency = by_recency
         self._partitions, self._classes = _Tally(), _Tally()
-        self._too_many_classes = False
         self._identities: list[Hashes] = []
         self._copies: NDArray[np.uint32] | None = None  # by slot, so never fewer than there are
         self._admitted = np.zeros(0, np.uint64)  # by slot; inverted, as a row of zeros hashes to 0
@@ -83,6 +82,7 @@ class Thinning:
             copies = np.searchsorted(every, identity, "right") - np.searchsorted(every, identity)
             drawn = np.ceil(copies * chance[first] - self._uniform(admitted.row[first]))
             kept[first] = np.where(kept[first], 1, drawn)
+        self._identities, self._copies, self._admitted = [], None, np.zeros(0, np.uint64)
         rows = np.repeat(np.arange(len(kept)), kept)
         return rows, chance[rows]
 
@@ -90,10 +90,10 @@ class Thinning:
         at, _ = self._partitions.add(marks.partition)
         if self._by_recency:
             np.logaddexp.at(self._partitions.log_weight, at, marks.recency)
-        if not self._too_many_classes:
-            _, new = self._classes.add(_combine(marks.label, marks.partition))
-            np.add.at(self._partitions.classes, at[new], 1)
-            self._too_many_classes = self._partitions.classes.max() > MAX_CLASSES
+        # Past the limit on classes, a label is an amount or will be refused.
+        counted = np.flatnonzero(self._partitions.classes[at] <= MAX_CLASSES)
+        _, new = self._classes.add(_combine(marks.label, marks.partition)[counted])
+        np.add.at(self._partitions.classes, at[counted[new]], 1)
 
     def _chances(self, marks: Marks) -> tuple[Floats, Ints]:
         at = self._partitions.find(marks.partition)
@@ -101,10 +101,10 @@ class Thinning:
         chance = self._size / pool_rows
         if self._by_recency:
             chance += self._enough * np.exp(marks.recency - self._partitions.log_weight[at])
-        if not self._too_many_classes:  # past the limit, the label is an amount or will be refused
-            of_class = self._classes.find(_combine(marks.label, marks.partition))
-            floor = self._enough / (4 * self._partitions.classes[at]) + 16
-            chance = np.maximum(chance, floor / self._classes.rows[of_class])
+        classes = self._partitions.classes[at]
+        of_class = self._classes.rows[self._classes.find(_combine(marks.label, marks.partition))]
+        floor = (self._enough / (4 * classes) + 16) * (classes <= MAX_CLASSES)
+        chance = np.maximum(chance, floor / of_class)
         return np.minimum(chance, 1), pool_rows
 
     def _uniform(self, row: Hashes) -> Floats:

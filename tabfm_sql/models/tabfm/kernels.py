@@ -12,7 +12,7 @@ from torch import Tensor
 from tabfm_sql import activity
 
 # Sized so that one tile's intermediate results stay in a CPU's cache, or fill a GPU.
-TILE_TOKENS = {"cpu": 6144, "cuda": 262_144}
+TILE_TOKENS = {"cpu": 6144, "cuda": 131_072}
 TILE_SCORES = 1 << 20
 
 

@@ -22,6 +22,7 @@ class TabFMModel:
     name: str
     source: Source
     max_context: int = 10_000
+    is_light: bool = False
     sampled_width: int = MAX_COLUMNS  # how many columns a member reads of a wider table
     license: str | None = None
 
