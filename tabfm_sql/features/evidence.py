@@ -40,6 +40,16 @@ class Evidence(Protocol):
     def __call__(self, column: Column) -> tuple[Floats, Floats]: ...
 
 
+def beats_chance(estimates: Floats, targets: Floats) -> bool:
+    """Whether out-of-fold estimates agree with the labels by over two standard errors.
+
+    Two rows of one category each hold the other's label, which doubles the variance of a chance
+    agreement. The network does not know that, and would take one for a signal.
+    """
+    agreement = (estimates * (targets - targets.mean(0))).sum(1)
+    return bool(agreement.sum() > 2 * np.sqrt(2 * np.square(agreement).sum()))
+
+
 def _held_out(folds: Ints) -> Iterator[Ints]:
     return (np.flatnonzero(folds == fold) for fold in np.unique(folds))
 

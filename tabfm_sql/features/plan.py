@@ -12,7 +12,7 @@ from tabfm_sql import activity, memory
 from tabfm_sql.arrays import Flags, Floats, Ints
 from tabfm_sql.errors import LimitError, NothingToLearnError
 from tabfm_sql.features.encoders import Encoder
-from tabfm_sql.features.evidence import FOLDS, Evidence
+from tabfm_sql.features.evidence import FOLDS, Evidence, beats_chance
 from tabfm_sql.features.frame import Column, Frame
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.roles import LEFT_OUT, Role, choose_role
@@ -87,6 +87,7 @@ class ColumnPlan:
         self._seed = options.seed
         self._encoders = [(key, role.encoder) for key, role in self._roles.items() if role.encoder]
         self._evidence = [(key, e) for key, role in self._roles.items() for e in role.evidence]
+        self._trusted: list[bool] = []
         self.plain_width = sum(encoder.width for _, encoder in self._encoders)
         # The SQL columns that are used. A STRUCT or an ARRAY counts as one.
         self.names = list(dict.fromkeys(column.name for column in self.columns))
@@ -102,6 +103,7 @@ class ColumnPlan:
             for key, evidence in self._evidence:
                 activity.pulse()
                 found.append(evidence.fit(context.columns[key], targets, folds))
+            self._trusted = [beats_chance(estimates, targets) for _, estimates in found]
         return self._inputs(context, found)
 
     def __call__(self, frame: Frame) -> Inputs:
@@ -128,7 +130,10 @@ class ColumnPlan:
     def _inputs(self, frame: Frame, found: list[tuple[Floats, Floats]]) -> Inputs:
         x = np.hstack([self.plain(frame), *(beside for beside, _ in found)])
         categories = sum(role.name == "category" for role in self._roles.values())
-        return Inputs(x, np.arange(x.shape[1]) < categories, tuple(part for _, part in found))
+        estimates = (
+            part * trusted for (_, part), trusted in zip(found, self._trusted, strict=True)
+        )
+        return Inputs(x, np.arange(x.shape[1]) < categories, tuple(estimates))
 
 
 def _check_memory(rows: int, classes: int, sources: int) -> None:
