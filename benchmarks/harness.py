@@ -68,7 +68,7 @@ def peak_private_memory():
     process, peak, done = psutil.Process(), [0], threading.Event()
 
     def watch():
-        while not done.wait(0.01):
+        while not done.wait(0.05):
             used = process.memory_info()
             peak[0] = max(peak[0], used.rss - getattr(used, "shared", 0))
 

@@ -20,24 +20,32 @@ from tabfm_sql.models.registry import MINI
 from tabfm_sql.models.tabfm.loading import Placement, resident
 
 
-def rows_sql(rows: int, columns: int, more: str = "") -> str:
-    cells = ", ".join(f"hash(range, {j}) % 10000 / 100 AS x{j}" for j in range(columns))
+def rows_sql(rows: int, columns: int, more: str = "", steps: int = 10_000) -> str:
+    cells = ", ".join(
+        f"hash(range, {j}) % {steps} * {100 / steps}::DOUBLE AS x{j}" for j in range(columns)
+    )
     return f"SELECT {more}{cells}, x0 + x1 * x2 / 100 > 80 AS label FROM range({rows})"
 
 
 def measure(con, sql: str) -> tuple[float, float]:
     """Seconds, and the most extra GB."""
     with peak_private_memory() as before:
-        con.execute("SELECT sleep_ms(50)").fetchall()
+        con.execute("SELECT sleep_ms(120)").fetchall()
     with peak_private_memory() as peak:
         _, seconds = timed(lambda: con.execute(sql).fetchall())
     return seconds, (peak[0] - before[0]) / 1e9
 
 
 def large_pool(con) -> None:
+    # Parquet stores few different values as a dictionary, which is much quicker to scan.
+    for steps in (10**12, 10**4):
+        _large_pool(con, steps)
+
+
+def _large_pool(con, steps: int) -> None:
     with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
-        con.execute(f"COPY ({rows_sql(10_000_000, 20)}) TO '{file.name}'").fetchall()
-        print_header("Ten million rows by 20 columns, in Parquet", "Seconds", "Extra GB")
+        con.execute(f"COPY ({rows_sql(10_000_000, 20, steps=steps)}) TO '{file.name}'").fetchall()
+        print_header(f"Ten million rows by 20 columns of {steps:.0e} values", "Seconds", "Extra GB")
         predict = call("AI_PREDICT", "tabfm-mini", file.name, rows_sql(1000, 20))
         for name, sql in [
             ("Full scan", f"SELECT max(COLUMNS(*)) FROM '{file.name}'"),

@@ -1,6 +1,6 @@
 """Where long work reports what it is doing, and learns that the user has interrupted it.
 
-Each UDF call does its work on a thread of its own while DuckDB's thread watches. So progress and
+Each UDF call does its work on a worker thread while DuckDB's thread watches. So progress and
 interrupts do not wait for a step that cannot be cut short, such as importing torch, and
 KeyboardInterrupt never lands in the middle of one.
 """
@@ -9,9 +9,12 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 from tabfm_sql import ctrl_c
@@ -29,9 +32,8 @@ class _Stopped(BaseException):
     """Unwinds the work, past any `except Exception`."""
 
 
-class _Call(threading.Thread):
+class _Call:
     def __init__(self, work: Callable[[], Any]) -> None:
-        super().__init__(name="tabfm-sql", daemon=False)
         self.work = work
         self.done = threading.Event()
         self.value: Any = None
@@ -44,13 +46,22 @@ class _Call(threading.Thread):
         return self.connection.startswith(tuple(self.interrupted))
 
     def run(self) -> None:
+        _current.call = self
         try:
             self.value = self.work()
         except BaseException as error:
             self.error = error
+        _current.call = None
         self.done.set()
 
 
+@cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    """Threads are reused, since torch keeps a team of helpers and its buffers for each."""
+    return ThreadPoolExecutor(1024, "tabfm-sql")
+
+
+_current = threading.local()
 _lock = threading.RLock()
 _running: set[_Call] = set()
 _progress = Progress()
@@ -62,7 +73,7 @@ def watched(work: Callable[[], Any], new_statement: bool = False) -> Any:
     call = _Call(work)
     try:
         _enter(call, new_statement)
-        call.start()
+        _workers(os.getpid()).submit(call.run)
         while not call.stopped and not call.done.is_set():
             _look()
             call.done.wait(LOOK_SECONDS)
@@ -120,7 +131,7 @@ def interrupt(caller: str = "") -> None:
 
 def work_for(connection: str) -> None:
     """This UDF call serves the connection whose name, which starts with `$caller`, is given."""
-    if isinstance(call := threading.current_thread(), _Call):
+    if call := getattr(_current, "call", None):
         call.connection = connection
 
 
@@ -138,7 +149,7 @@ def scored(rows: int) -> None:
 
 def pulse() -> None:
     """Called between short steps of long work, which ends here if it was interrupted."""
-    if isinstance(call := threading.current_thread(), _Call) and call.stopped:
+    if (call := getattr(_current, "call", None)) and call.stopped:
         raise _Stopped
 
 

@@ -58,7 +58,7 @@ def stream(request: pa.Array, schema: pa.Array, statement: pa.Array) -> int:
 def admit(handle: pa.Array, marks: pa.Array) -> pa.Array:
     flow = _streams[handle[0].as_py()]
     keep = flow.thinning.admit(_read_marks(marks, flow.request)[0])
-    flow.admitted += int(keep.sum())
+    flow.admitted += int(np.count_nonzero(keep))
     _check_memory(flow)
     return pa.array(keep)
 

@@ -41,15 +41,15 @@ class ContextSql:
             __tabfm_rows AS NOT MATERIALIZED (
                 FROM (
                     -- In a projection, the UDF sees only rows that every filter has passed.
-                    SELECT *, tabfm_value(tabfm_admit((FROM __tabfm_stream), __tabfm_marks))
-                        AS __tabfm_keep
+                    SELECT *, tabfm_admit((FROM __tabfm_stream), __tabfm_marks) AS __tabfm_keep
                     FROM (
                         SELECT *, {_marks(options)} AS __tabfm_marks
                         FROM {with_named_columns(self.relation, options)}
                         WHERE {_is_usable(options)}
                     )
                 )
-                WHERE __tabfm_keep OR {WEIGHT} IS NOT NULL
+                WHERE coalesce(__tabfm_keep.value, error(__tabfm_keep.error))
+                    OR {WEIGHT} IS NOT NULL
             )"""
 
     @property

@@ -5,7 +5,9 @@ The code behind it is imported when it is first called, so that opening a connec
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -28,6 +30,10 @@ def _sql_type(arrow: pa.DataType) -> str:
     return _SQL_TYPES[str(arrow)]
 
 
+def _whole(chunked: pa.ChunkedArray) -> pa.Array:
+    return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()  # a copy
+
+
 @dataclass(frozen=True)
 class Udf:
     name: str
@@ -36,7 +42,12 @@ class Udf:
     volatile: bool = True
     watched: bool = True  # off for one that is always brief, and called too often to pay for that
 
-    @property
+    @cached_property
+    def _code(self) -> Callable[..., Any]:
+        module, name = self.function.split(".")
+        return getattr(import_module(f"{__package__}.{module}"), name)
+
+    @cached_property
     def return_type(self) -> pa.DataType:
         return pa.struct({"error": TEXT, "value": self.value_type})
 
@@ -46,14 +57,13 @@ class Udf:
 
     def __call__(self, *arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
         """A function returns an array with a value for each row, or the one value of all rows."""
-        arrays = [a.combine_chunks() if isinstance(a, pa.ChunkedArray) else a for a in arguments]
+        arrays = [_whole(a) if isinstance(a, pa.ChunkedArray) else a for a in arguments]
         rows = len(arrays[0])
-        module, name = self.function.split(".")
         error: str | None = None
         value: Any = None
 
         def work() -> Any:
-            return getattr(import_module(f"{__package__}.{module}"), name)(*arrays)
+            return self._code(*arrays)
 
         try:
             # A UDF that is not volatile is called as a statement is bound.
@@ -62,5 +72,5 @@ class Udf:
             error = str(refusal)
         if not isinstance(value, pa.Array):
             value = pa.array([value] * rows, self.value_type)
-        errors = pa.repeat(pa.scalar(error, TEXT), rows)
-        return pa.StructArray.from_arrays([errors, value], fields=list(self.return_type))
+        errors = pa.repeat(pa.scalar(error, TEXT), rows) if error else pa.nulls(rows, TEXT)
+        return pa.StructArray.from_arrays([errors, value], type=self.return_type)

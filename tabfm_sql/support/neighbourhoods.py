@@ -44,12 +44,12 @@ def _cut(x: NDArray[np.float32], target: Target, parts: int, seed: int) -> np.nd
     from sklearn.ensemble import ExtraTreesRegressor  # slow to import
 
     rng = np.random.default_rng(seed)
-    some = rng.permutation(len(x))[:2000]
+    some = rng.permutation(len(x))[:1500]
     outputs = Target(target.values[some], target.classes).matrix()
     if outputs.shape[1] > 4:  # a few random mixtures of the classes tell as much, and cost less
         outputs = outputs @ rng.normal(size=(outputs.shape[1], 4))
     forest = ExtraTreesRegressor(
-        16, min_samples_leaf=10, max_features=min(x.shape[1], 32), random_state=rng.integers(2**31)
+        12, min_samples_leaf=10, max_features=min(x.shape[1], 32), random_state=rng.integers(2**31)
     )
     importance = forest.fit(x[some], outputs.squeeze()).feature_importances_
     share = parts // 2 / parts

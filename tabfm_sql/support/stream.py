@@ -20,6 +20,7 @@ from tabfm_sql.limits import MAX_CLASSES
 Hashes = NDArray[np.uint64]
 
 KEPT_WHOLE = 50_000  # a partition of up to this many rows is not thinned
+COUNT_EVERY = 16  # batches
 _SLOT_BITS = 23
 
 
@@ -38,7 +39,8 @@ class Thinning:
         self._size = max(KEPT_WHOLE, self._enough)
         self._salt = _scramble(np.array([seed], np.uint64))
         self._by_recency = by_recency
-        self._partitions, self._classes = _Tally(), _Tally()
+        self._partitions, self._strata = _Tally(), _Tally()  # a stratum is a partition's class
+        self._uncounted: list[Marks] = []
         self._identities: list[Hashes] = []
         self._copies: NDArray[np.uint32] | None = None  # by slot, so never fewer than there are
         self._admitted = np.zeros(0, np.uint64)  # by slot; inverted, as a row of zeros hashes to 0
@@ -46,33 +48,38 @@ class Thinning:
 
     def admit(self, marks: Marks) -> Flags:
         identity = _combine(marks.row, marks.partition)
+        slots, uniform = _slots(identity), self._uniform(marks.row)
         with self._lock:
             self._identities.append(identity)
-            self._count(marks)
-            chance, pool_rows = self._chances(marks)
-            whole = pool_rows <= self._size
+            self._uncounted.append(marks)
+            # Counts that lag behind only raise the chances, and so let no wanted row slip.
+            if self._copies is None or len(self._uncounted) >= COUNT_EVERY:
+                self._count()
             if self._copies is None:
-                if whole.all():
-                    return whole
+                if self._partitions.rows.max() <= self._size:
+                    return np.ones(len(identity), bool)
                 self._copies = np.zeros(1 << _SLOT_BITS, np.uint32)
                 self._admitted = np.zeros(1 << _SLOT_BITS, np.uint64)
                 for earlier in self._identities[:-1]:
                     np.add.at(self._copies, _slots(earlier), np.uint32(1))
-            slots = _slots(identity)
             np.add.at(self._copies, slots, np.uint32(1))
-            passed = np.flatnonzero(self._uniform(marks.row) < self._copies[slots] * chance)
+            chance = self._chances(marks)
+            keep = chance >= 1
+            passed = np.flatnonzero(uniform < self._copies[slots] * chance)
             passed = passed[self._admitted[slots[passed]] != ~identity[passed]]
             self._admitted[slots[passed]] = ~identity[passed]
-            whole[passed] = True
-            return whole
+            keep[passed] = True
+            return keep
 
     def settle(self, admitted: Marks) -> tuple[Ints, Floats]:
         """Once every row has streamed past: which to keep, and the chance that each had.
 
         A row's position is repeated for each copy that is kept.
         """
-        chance, pool_rows = self._chances(admitted)
-        kept = (pool_rows <= self._size).astype(np.int64)
+        if self._uncounted:
+            self._count()
+        chance = np.minimum(self._chances(admitted), 1)
+        kept = (chance == 1).astype(np.int64)
         if not kept.all():
             every = np.concatenate(self._identities)
             every.sort()
@@ -86,26 +93,43 @@ class Thinning:
         rows = np.repeat(np.arange(len(kept)), kept)
         return rows, chance[rows]
 
-    def _count(self, marks: Marks) -> None:
-        at, _ = self._partitions.add(marks.partition)
+    def _count(self) -> None:
+        marks = Marks(*map(np.concatenate, zip(*self._uncounted, strict=True)))
+        self._uncounted = []
+        partitions, strata = self._partitions, self._strata
+        at, _ = partitions.add(marks.partition)
         if self._by_recency:
-            np.logaddexp.at(self._partitions.log_weight, at, marks.recency)
+            np.logaddexp.at(partitions.log_weight, at, marks.recency)
         # Past the limit on classes, a label is an amount or will be refused.
-        counted = np.flatnonzero(self._partitions.classes[at] <= MAX_CLASSES)
-        _, new = self._classes.add(_combine(marks.label, marks.partition)[counted])
-        np.add.at(self._partitions.classes, at[counted[new]], 1)
+        counted = np.flatnonzero(partitions.classes[at] <= MAX_CLASSES)
+        of_stratum, new = strata.add(_combine(marks.label, marks.partition)[counted])
+        np.add.at(partitions.classes, at[counted[new]], 1)
+        strata.partition[of_stratum[new]] = marks.partition[counted[new]]
 
-    def _chances(self, marks: Marks) -> tuple[Floats, Ints]:
-        at = self._partitions.find(marks.partition)
-        pool_rows = self._partitions.rows[at]
-        chance = self._size / pool_rows
-        if self._by_recency:
-            chance += self._enough * np.exp(marks.recency - self._partitions.log_weight[at])
-        classes = self._partitions.classes[at]
-        of_class = self._classes.rows[self._classes.find(_combine(marks.label, marks.partition))]
+        owner = partitions.find(strata.partition)
+        classes = partitions.classes[owner]
         floor = (self._enough / (4 * classes) + 16) * (classes <= MAX_CLASSES)
-        chance = np.maximum(chance, floor / of_class)
-        return np.minimum(chance, 1), pool_rows
+        self._of_strata = np.maximum(self._size / partitions.rows[owner], floor / strata.rows)
+
+    def _chances(self, marks: Marks) -> Floats:
+        """That of a row's class in its partition, and what recency adds. It may exceed one."""
+        stratum = _combine(marks.label, marks.partition)
+        at = self._strata.find(stratum)
+        chance, is_known = self._of_strata[at], self._strata.keys[at] == stratum
+        if is_known.all() and not self._by_recency:
+            return chance
+        partitions = self._partitions
+        at = partitions.find(marks.partition)
+        is_counted = partitions.keys[at] == marks.partition
+        has_no_floor = is_counted & (partitions.classes[at] > MAX_CLASSES)
+        chance = np.where(
+            is_known, chance, np.where(has_no_floor, self._size / partitions.rows[at], 1)
+        )
+        if self._by_recency:
+            chance += self._enough * np.exp(
+                np.minimum(marks.recency - partitions.log_weight[at], 0)
+            )
+        return chance
 
     def _uniform(self, row: Hashes) -> Floats:
         return (_scramble(row ^ self._salt) >> np.uint64(11)) / 2.0**53
@@ -115,25 +139,32 @@ class _Tally:
     """Totals for each distinct hash, in arrays sorted by it."""
 
     def __init__(self) -> None:
-        self._keys = np.zeros(0, np.uint64)
+        self.keys = np.zeros(0, np.uint64)
         self.rows, self.classes = np.zeros(0, np.int64), np.zeros(0, np.int64)
-        self.log_weight = np.zeros(0)
+        self.log_weight, self.partition = np.zeros(0), np.zeros(0, np.uint64)
 
     def find(self, keys: Hashes) -> Ints:
-        return np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
+        """Each key's position, or for an unknown one some other's."""
+        if len(self.keys) > 4:
+            return np.searchsorted(self.keys[:-1], keys)
+        at = np.zeros(len(keys), np.int64)  # comparing with each is quicker than a search
+        for key in self.keys[:-1]:
+            at += keys > key
+        return at
 
     def add(self, keys: Hashes) -> tuple[Ints, Ints]:
         """Each key's position, and where in ``keys`` each that was not known first occurs."""
         at = self.find(keys)
-        new = np.flatnonzero(self._keys[at] != keys) if len(self._keys) else np.arange(len(keys))
+        new = np.flatnonzero(self.keys[at] != keys) if len(self.keys) else np.arange(len(keys))
         if len(new):
             fresh, first = np.unique(keys[new], return_index=True)
-            new, places = new[first], np.searchsorted(self._keys, fresh)
-            self._keys = np.insert(self._keys, places, fresh)
+            new, places = new[first], np.searchsorted(self.keys, fresh)
+            self.keys = np.insert(self.keys, places, fresh)
             self.rows, self.classes = (np.insert(a, places, 0) for a in (self.rows, self.classes))
+            self.partition = np.insert(self.partition, places, 0)
             self.log_weight = np.insert(self.log_weight, places, -np.inf)
             at = self.find(keys)
-        np.add.at(self.rows, at, 1)
+        self.rows += np.bincount(at, minlength=len(self.keys))
         return at, new
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,18 @@ class Checkpoint:
 
     weights: Path
     config: Config
-    stamp: tuple[int, ...]
+    stamp: Hashable
     repair: str | None = field(default=None, compare=False)  # the command that downloads it
 
     @classmethod
     def open(cls, folder: Path, task: str, repair: str | None = None) -> Checkpoint:
+        stats = [path.stat() for path in (folder / CONFIG, folder / WEIGHTS) if path.exists()]
+        stamp = tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
+        return cls._check(folder, task, stamp, repair)
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _check(cls, folder: Path, task: str, stamp: Hashable, repair: str | None) -> Checkpoint:
         config = Config.read(folder / CONFIG)
         if config.is_classifier != (task == "classification"):
             other = "classification" if config.is_classifier else "regression"
@@ -33,8 +41,6 @@ class Checkpoint:
                 f"{folder / CONFIG} is a checkpoint for {other}, but this label needs {task}. "
                 f"Name a folder that has {task}/{WEIGHTS}, or write task := '{other}'."
             )
-        stat = (folder / WEIGHTS).stat()
-        stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
         checkpoint = cls(folder / WEIGHTS, config, stamp, repair)
         with checkpoint.tensors("numpy"):
             return checkpoint

@@ -24,6 +24,7 @@ from tabfm_sql.models.wide import MAX_COLUMNS, Summary
 from tabfm_sql.options import Options
 
 TEMPERATURE = 0.9
+UNCHECKED_BYTES = 4 * 10**6  # a context this small is encoded without asking how much is free
 # Members and query rows are batched until one tensor of their cells has this many numbers.
 BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 27}
 
@@ -91,7 +92,7 @@ class Ensemble:
         )
         working = 4 * 5 * max(rows, min(self._batch_rows, 2048 * len(members))) * per_row
         what = f"A context of {rows:,} rows and {width:,} columns with {len(members)} members"
-        self._network = resident(placement, kept + working, what)
+        self._network = resident(placement, kept + working if kept > UNCHECKED_BYTES else 0, what)
 
         scaled = self._scale(x)
         self._memories = []

@@ -14,6 +14,8 @@ from tabfm_sql import activity
 # Sized so that one tile's intermediate results stay in a CPU's cache, or fill a GPU.
 TILE_TOKENS = {"cpu": 6144, "cuda": 131_072}
 TILE_SCORES = 1 << 20
+_EPSILON = torch.tensor(1e-6, dtype=torch.float32, device="cpu")
+FUSED_FROM_KEYS, FUSED_FROM_KEYS_IN_TRAINING = 65, 257
 
 
 def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
@@ -27,7 +29,7 @@ def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
 def _normalise(x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
     """F.rms_norm is not fused on the CPU; this makes fewer passes over ``x``."""
     length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    inverse = length.square_().div_(x.shape[-1]).add_(1e-6).rsqrt_()
+    inverse = torch.addcmul(_EPSILON, length, length, value=1 / x.shape[-1]).rsqrt_()
     return (x * inverse).mul_(gain), inverse
 
 
@@ -59,10 +61,11 @@ def swiglu(gate: Tensor, x: Tensor) -> Tensor:
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Unscaled, unmasked attention on [batch, heads, tokens, head width]."""
-    if queries.is_cuda or (torch.is_grad_enabled() and keys.shape[2] > 256):
+    fused_from = FUSED_FROM_KEYS_IN_TRAINING if torch.is_grad_enabled() else FUSED_FROM_KEYS
+    if queries.is_cuda or (keys.dtype == torch.float32 and keys.shape[2] >= fused_from):
         return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
 
-    # Two batched products are faster than PyTorch's fused CPU kernel, above all on short rows.
+    # Two batched products are faster than PyTorch's fused CPU kernel on few keys, and in bf16.
     def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return torch.bmm(torch.bmm(q, k.mT).softmax(-1), v)
 
@@ -86,7 +89,9 @@ def tiled(
     """
     activity.pulse()
     batch, tokens = x.shape[:2]
-    size = size or TILE_TOKENS[x.device.type]
+    if size is None:
+        is_narrow = x.is_cpu and x.shape[-1] <= 32
+        size = TILE_TOKENS[x.device.type] * (4 if is_narrow else 1)
     if whole_sequences:
         size = max(size, tokens)
     if torch.is_grad_enabled() or batch * tokens <= size:

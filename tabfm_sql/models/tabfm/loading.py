@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from tabfm_sql import activity, memory, settings
 from tabfm_sql.cache import CACHE
@@ -30,6 +32,14 @@ class Placement:
     def choose(cls, checkpoint: Checkpoint, precision: str) -> Placement:
         device = choose_device()
         return cls(checkpoint, device, operand_dtype(precision, device, checkpoint.config.row_dim))
+
+
+class _NoInitialValues(TorchFunctionMode):
+    """Drawing them, even on the meta device, imports torch's compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_init = getattr(func, "__module__", "") == nn.init.__name__
+        return None if is_init else func(*args, **kwargs or {})
 
 
 RESIDENT: dict[Placement, TabFM] = {}
@@ -65,7 +75,7 @@ def resident(placement: Placement, beside: int, what: str) -> TabFM:
                 if old.checkpoint.weights == now.weights and old.checkpoint != now:
                     del RESIDENT[old]
             RESIDENT[placement] = _load(placement, beside, what)
-        else:
+        elif beside:
             _make_room(placement.device, beside, what)
         return RESIDENT[placement]
 
@@ -85,7 +95,7 @@ def _make_room(device: torch.device, needed: int, what: str) -> None:
 @torch.no_grad()
 def _load(placement: Placement, beside: int, what: str) -> TabFM:
     checkpoint, device = placement.checkpoint, placement.device
-    with torch.device("meta"):
+    with torch.device("meta"), _NoInitialValues():
         network = TabFM(checkpoint.config)
     with checkpoint.tensors("pt") as file:
         tensors = {name: file.get_tensor(name) for name in file.offset_keys()}

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 # Below this width, bf16 gains no speed and costs the most accuracy.
 NARROW_FROM_WIDTH = 128
 NARROW_AUTO_FROM_ROW_DIM = 256
+SMALL_WEIGHT, SMALL_PRODUCT = 1 << 16, 1 << 24  # in numbers, and in multiplications
 
 
 def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.dtype:
@@ -36,18 +37,23 @@ class Product(nn.Module):
         super().__init__()
         self._dtype = dtype
         self._weight, self._bias = weight.to(dtype), bias.to(dtype, copy=True)
+        is_small = weight.numel() <= SMALL_WEIGHT
         # oneDNN is fastest on weights that were put into its own layout once.
-        self._is_packed = may_copy and _can_pack(weight, dtype)
-        if self._is_packed:
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight)
+        self._packed = None
+        if may_copy and _can_pack(weight, dtype):
+            self._packed = torch.ops.mkldnn._reorder_linear_weight(self._weight)
+        # A call to oneDNN costs more to start, so a small product is quicker without it.
+        self._plain_up_to = SMALL_PRODUCT // len(weight) if is_small else 0
+        if self._packed is not None and not is_small:
+            self._weight = self._packed
         elif may_copy and self._weight is weight:
             self._weight = weight.clone()
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self._dtype)
-        if self._is_packed:
+        if self._packed is not None and x.numel() > self._plain_up_to:
             out: Tensor = torch.ops.mkldnn._linear_pointwise(
-                x, self._weight, self._bias, "none", [], ""
+                x, self._packed, self._bias, "none", [], ""
             )
             return out
         return F.linear(x, self._weight, self._bias)
