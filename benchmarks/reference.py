@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -67,9 +68,10 @@ def load_reference(folder: Path | str, task: str, dtype: str, device: str = "cpu
     import torch
     from tabfm import tabfm_v1_0_0_pytorch
 
-    return tabfm_v1_0_0_pytorch.load(
-        task, str(folder), device=device, dtype=getattr(torch, dtype), use_cache=False
-    )
+    with redirect_stdout(None):
+        return tabfm_v1_0_0_pytorch.load(
+            task, str(folder), device=device, dtype=getattr(torch, dtype), use_cache=False
+        )
 
 
 def reference_predict(

@@ -160,3 +160,34 @@ def test_without_libpython_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setattr("find_libpython.find_libpython", lambda: None)
     assert cli.main(["extension"]) == 1
     assert "apt install libpython3." in capsys.readouterr().err
+
+
+def test_every_function_reads_awkward_columns_and_refuses_as_python_does(con):
+    table = """
+        SET TimeZone = 'Asia/Tokyo';
+        CREATE TABLE t AS SELECT range AS id, uuid() AS token, range % 2 AS tenant,
+            (range::UHUGEINT << 100) AS huge, (range / 8)::DECIMAL(5, 2) AS amount,
+            to_timestamp(range * 1e6) AS seen, to_days(range::INT) AS wait,
+            format('${:,.2f}', range * 99.5::DOUBLE) AS price, 'memo no ' || range AS memo,
+            strftime(DATE '2024-01-01' + range::INT, '%d %b %Y') AS written,
+            {'at': [range, 1]::FLOAT[2], 'city': ['Köln', NULL, ' köln'][1 + range % 3]} AS place,
+            ('c' || range // 5) AS label
+        FROM range(60);"""
+    queries = [
+        "SELECT list((column_name, role, detail)) FROM AI_FEATURES(t)",
+        """SELECT list((predicted_label_set, predicted_label_provenance.support_rows,
+               round(predicted_label_reasons['amount'], 3)))
+           FROM AI_PREDICT('tabfm-mini', t, 'FROM t LIMIT 3', n_ensembles := 1, coverage := 0.8,
+               explain := true, provenance := true)""",
+        """SELECT list((partition, rows, round(r2_score, 3))) FROM AI_EVALUATE('tabfm-mini', t,
+               label_col := 'amount', partition_by := 'tenant', time_col := 'seen', folds := 2)""",
+        "SELECT list(feature) FROM AI_IMPORTANCE('tabfm-mini', t, features := ['huge', 'tenant'])",
+        "SELECT list((id, huge, place, _support_group)) FROM AI_SUPPORT('tabfm-mini', t)",
+    ]
+    queries = [f"SELECT to_json(answer)::VARCHAR FROM ({sql}) t(answer);" for sql in queries]
+    unreadable = "FROM AI_PREDICT('tabfm-mini', 'SELECT [id] AS ids, label FROM t', t);"
+    done = shell("-list", "-noheader", stdin="\n".join([table, *queries, unreadable]))
+    con.execute(table)
+    expected = [json.loads(con.execute(sql).fetchall()[0][0]) for sql in queries]
+    assert [json.loads(line) for line in done.stdout.splitlines()] == expected
+    assert "Write exclude := ['ids']" in done.stderr and "Python" not in done.stderr
