@@ -219,6 +219,11 @@ def test_text_that_only_resembles_numbers_or_dates_is_categories(con, values):
         ("strftime(TIMESTAMP '2024-01-01' + to_minutes(k), '%I:%M %p')", ["unclear form"]),
         ("[k]", ["exclude := ['c']"]),
         ("MAP {k: k}", ["exclude := ['c']"]),
+        ("if(n > 3, {'u': union_value(n := k)}, NULL)", ["UNION", "exclude := ['c']"]),
+        (
+            "[union_value(n := k), union_value(n := n)]::UNION(n BIGINT)[2]",
+            ["UNION", "exclude := ['c']"],
+        ),
         ("encode(city)", ["BLOB", "exclude := ['c']"]),
         ("{'tags': [city]}", ['"c"."tags"', "exclude := ['c']"]),
     ],
@@ -304,6 +309,12 @@ def test_structs_and_arrays_are_their_parts(con):
     np.testing.assert_allclose(result(con, nested, reordered), expected, atol=1e-5)
     sides(con, nested, "{'k': k} AS s, [1, 2]::INT[2] AS v")
     refused(con, PREDICT, '"s"."city"')
+
+
+def test_the_parts_of_a_null_struct_or_array_are_missing(con):
+    expected = result(con, f"{GAPS} AS k")
+    for nested in ("{'k': k}", "[k]::INT[1]", "{'a': [{'k': k}]::STRUCT(k INT)[1]}"):
+        np.testing.assert_allclose(result(con, f"[{nested}][if(n % 13 > 0, 1, 2)] AS k"), expected)
 
 
 def test_ai_features_says_how_each_column_is_read_and_flags_a_leak(con):

@@ -24,11 +24,16 @@ _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 def to_frame(rows: pa.StructArray, schema: Schema, only: Container[str] | None = None) -> Frame:
     """``only`` holds folded names. STRUCTs and ARRAYs are spread into their parts."""
     columns: list[Column] = []
-    parts = dict(zip(map(fold, rows.type.names), rows.flatten(), strict=True))
+    parts = dict(zip(map(fold, rows.type.names), _fields(rows), strict=True))
     for name, (folded, sql_type) in zip(schema.names, schema.types.items(), strict=True):
         if folded in parts and (only is None or folded in only):
             columns += _columns((name,), _parse_type(sql_type), parts[folded])
     return Frame(columns, len(rows))
+
+
+def _fields(struct: pa.StructArray) -> list[pa.Array]:
+    """Not `flatten`, which aborts the process on a UNION."""
+    return [struct.field(at) for at in range(struct.type.num_fields)]
 
 
 @lru_cache(maxsize=1024)
@@ -38,8 +43,9 @@ def _parse_type(text: str) -> Any:
 
 def _columns(path: tuple[str | int, ...], sql_type: Any, values: pa.Array) -> Iterator[Column]:
     if sql_type.id == "struct":
-        for (name, child), part in zip(sql_type.children, values.flatten(), strict=True):
-            yield from _columns((*path, name), child, part)
+        for (name, child), part in zip(sql_type.children, _fields(values), strict=True):
+            for column in _columns((*path, name), child, part):
+                yield replace(column, values=pc.if_else(values.is_valid(), column.values, None))
     elif sql_type.id == "array":
         (_, child), (_, size) = sql_type.children
         check_width(size)
