@@ -10,6 +10,7 @@ from tabfm_sql.evaluation.explanation import feature_names
 from tabfm_sql.evaluation.folds import splits
 from tabfm_sql.evaluation.held_out import in_classes
 from tabfm_sql.evaluation.metrics import CLIP
+from tabfm_sql.features.labels import centre_and_spread
 from tabfm_sql.models.base import Model
 from tabfm_sql.prediction.problem import Problem
 from tabfm_sql.support.pool import Pool
@@ -32,11 +33,13 @@ def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
     if problem.plan is None:
         return []
     target, weight = pool.labels.target, pool.rows.weight[test]
-    truth = target.values[test]
+    truth, unit = target.values[test], 1 if target.classes else centre_and_spread(target.values)[1]
 
     def error(predicted: Floats) -> float:
         if not target.classes:
-            return float(np.sqrt(np.average((predicted[:, 0] - truth) ** 2, weights=weight)))
+            return float(
+                np.sqrt(np.average((predicted[:, 0] / unit - truth / unit) ** 2, weights=weight))
+            )
         probs = in_classes(predicted, problem.labels.classes, pool.labels.classes)
         of_truth = probs[np.arange(len(test)), truth]
         return float(np.average(-np.log(of_truth.clip(CLIP)), weights=weight))
@@ -51,5 +54,5 @@ def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
         activity.pulse()
         mixed = problem.plan.mix(kept, shuffled, (np.arange(len(names)) != feature)[None])
         growth = [error(part) - base for part in np.split(problem.predict_inputs(mixed), SHUFFLES)]
-        found.append((name, float(np.mean(growth)), float(np.std(growth, ddof=1))))
+        found.append((name, unit * float(np.mean(growth)), unit * float(np.std(growth, ddof=1))))
     return sorted(found, key=lambda row: -row[1])

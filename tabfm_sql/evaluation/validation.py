@@ -116,7 +116,7 @@ def _as_predicted(pool: Pool, classes: list[str]) -> Floats:
 
 def _guess(learn: Pool, test: Pool, classes: list[str]) -> Floats:
     """The classes' shares, or the mean, for every row."""
-    mean = np.average(_as_predicted(learn, classes), axis=0, weights=learn.rows.weight)
+    mean = learn.rows.weight / learn.rows.weight.sum() @ _as_predicted(learn, classes)
     return np.tile(mean, (len(test), 1))
 
 

@@ -91,6 +91,7 @@ class Tamer:
         distinct = np.unique(values[~np.isnan(values)])
         self._centre = distinct[(len(distinct) - 1) // 2]
         reach = np.sort(np.abs(distinct / 2 - self._centre / 2))  # halved, so as not to overflow
+        reach[1:] = reach[1:].clip(np.finfo(np.float64).tiny)
         first = max(len(reach) - max(3, len(reach) // 10 + 1), len(reach) // 2, 1)
         gaps = np.flatnonzero(reach[first + 1 :] / OUTLIER_GAP > reach[first:-1])
         self._limit = reach[first + gaps[0]] if len(gaps) else None

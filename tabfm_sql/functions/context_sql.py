@@ -102,7 +102,7 @@ def _is_usable(options: Options) -> str:
     tests = [f"{quote_name(name)} IS NOT NULL" for name in options.not_null]
     tests.append(f"tabfm_by_label({label}, true, NOT isnan({label}::DOUBLE), true)")
     if options.time_col:
-        tests.append(f"isfinite({_days(options)})")
+        tests.append(f"abs({_days(options)}) < 1e100")
         if options.as_of and options.as_of.startswith("TIMESTAMP"):
             tests.append(f"{_time(options.time_col)} < {options.as_of}")
         elif options.as_of:

@@ -77,6 +77,8 @@ def evaluation(*arguments: pa.Array) -> list[dict[str, object]]:
     request = context.request
     pools = Pools(context.rows, request.options)
     test = _read_test(context, *arguments[2:]) if arguments[2:] else None
+    if test:
+        test.frame.require(pools.key_columns, "test table")
     tested = pools.route(test.frame) if test else {}
 
     def score(key: Key, pool: Pool) -> Iterator[dict[str, object]]:
