@@ -170,7 +170,9 @@ def test_a_new_process_replays_after_the_source_has_changed(con, tmp_path):
     for (probs, record), (probs_again, record_again) in zip(first, again, strict=True):
         assert record_again == record and probs_again == pytest.approx(probs, abs=1e-6)
     assert record["version"] == tabfm_sql.__version__ and len(record["weights_sha256"]) == 64
-    assert json.loads(record["options"])["as_of"] == "TIMESTAMP '2024-07-01 00:00:00'"
+    con.execute(f"ATTACH '{tmp_path / 'audit.duckdb'}' AS audit")
+    recorded = predict(con, "audit.kept", **json.loads(record["options"]))
+    np.testing.assert_allclose(recorded, [list(probs.values()) for probs, _ in first], atol=1e-6)
 
 
 def test_the_support_hash_of_a_stored_record_never_changes(con):

@@ -54,13 +54,14 @@ class Answerer:
     def provenance(self) -> dict[str, object]:
         problem = self.problem
         support = problem.support
+        given = problem.options.given() | {"task": support.pool.task}
         return {
             "model": problem.model.name,
             "weights_sha256": problem.model.weights_sha256(support.pool.task),
             "support_sha256": support.sha256,
             "support_rows": len(support.pool),
             "strategy": support.strategy,
-            "options": json.dumps(problem.options.given() | {"task": support.pool.task}),
+            "options": json.dumps({k: v for k, v in given.items() if k not in ("folds", "draws")}),
             "version": tabfm_sql.__version__,
         }
 
