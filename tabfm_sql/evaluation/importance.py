@@ -9,7 +9,7 @@ from tabfm_sql.arrays import Floats
 from tabfm_sql.evaluation.explanation import feature_names
 from tabfm_sql.evaluation.folds import splits
 from tabfm_sql.evaluation.held_out import in_classes
-from tabfm_sql.evaluation.metrics import CLIP
+from tabfm_sql.evaluation.metrics import log_loss
 from tabfm_sql.features.labels import centre_and_spread
 from tabfm_sql.models.base import Model
 from tabfm_sql.prediction.problem import Problem
@@ -41,8 +41,7 @@ def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
                 np.sqrt(np.average((predicted[:, 0] / unit - truth / unit) ** 2, weights=weight))
             )
         probs = in_classes(predicted, problem.labels.classes, pool.labels.classes)
-        of_truth = probs[np.arange(len(test)), truth]
-        return float(np.average(-np.log(of_truth.clip(CLIP)), weights=weight))
+        return log_loss(probs, truth, weight)
 
     inputs = problem.plan(pool.frame.take(test))
     base = error(problem.predict_inputs(inputs))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.features.labels import Target
 
 CLIP = 1e-6  # the least probability that log loss counts
@@ -39,13 +39,16 @@ def score(predicted: Floats, truth: Target, weight: Floats) -> dict[str, float]:
             found = {
                 **dict(zip(("precision", "recall", "f1_score"), macro, strict=False)),
                 "accuracy": np.average(best == y, weights=weight),
-                "log_loss": np.average(
-                    -np.log(predicted[np.arange(len(y)), y].clip(CLIP)), weights=weight
-                ),
+                "log_loss": log_loss(predicted, y, weight),
                 "roc_auc": np.mean(each_auc),
                 "calibration_error": sum(share * abs(said - seen) for said, seen, share in bins),
             }
     return {name: float(value) for name, value in found.items() if np.isfinite(value)}
+
+
+def log_loss(probs: Floats, classes: Ints, weight: Floats) -> float:
+    of_truth = probs[np.arange(len(classes)), classes]
+    return float(np.average(-np.log(of_truth.clip(CLIP)), weights=weight))
 
 
 def reliability(probs: Floats, truth: Target, weight: Floats) -> list[tuple[float, float, float]]:

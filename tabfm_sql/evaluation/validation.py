@@ -70,7 +70,7 @@ def against(pool: Pool, rows: Rows) -> Trial:
         name if name in exact or c < 0 else known[c] for name, c in zip(written, codes, strict=True)
     ]
     label = replace(test.label, kind=Kind.TEXT, values=pa.array(names, pa.large_string()))
-    return Trial(pool, replace(test, rows=replace(test.rows, frame=test.frame.updated([label]))))
+    return Trial(pool, test.updated([label]))
 
 
 def evaluate(model: Model, trials: list[Trial]) -> Evaluation:

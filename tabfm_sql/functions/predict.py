@@ -48,7 +48,7 @@ class Statement:
 
     def _tell_of_rows_left_out(self, answerer: Answerer, key: Key) -> None:
         support = answerer.problem.support
-        if support.strategy == ALL or support.is_stored or self.has_told:
+        if support.strategy == ALL or support.pool.is_stored or self.has_told:
             return
         self.has_told = True
         where = f" in partition {self.call.pools.show(key)}, and maybe others," if key else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -60,11 +61,10 @@ class Pool:
         label = label_column(rows.frame, options.label_col, options.task)
         if label.is_empty:
             return None
-        frame = rows.frame.updated([label])
-        pool = cls(replace(rows, frame=frame), "", options)
+        pool = cls(rows, "", options).updated([label])
         if label.values.null_count:
             pool = pool.take(np.flatnonzero(is_labelled(label)))
-        task = choose_task(pool.label, options.task, known_task or bool(frame.named(WEIGHT)))
+        task = choose_task(pool.label, options.task, known_task or pool.is_stored)
         pool = replace(pool, task=task).sorted()
         if task == REGRESSION:
             check_no_total_row(pool.label, pool.labels.target.values, pool.features)
@@ -76,6 +76,11 @@ class Pool:
     @property
     def frame(self) -> Frame:
         return self.rows.frame
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the rows are a support that AI_SUPPORT gave."""
+        return bool(self.frame.named(WEIGHT))
 
     @cached_property
     def label(self) -> Column:
@@ -93,10 +98,15 @@ class Pool:
     def take(self, rows: Ints) -> Pool:
         return Pool(self.rows.take(rows), self.task, self.options)
 
+    def weighted(self, weight: Floats) -> Pool:
+        return replace(self, rows=replace(self.rows, weight=weight))
+
+    def updated(self, columns: Iterable[Column]) -> Pool:
+        return replace(self, rows=replace(self.rows, frame=self.frame.updated(columns)))
+
     def settled(self) -> Pool:
         """For a pool that will be split: each part reads its text as the whole does."""
-        frame = self.frame.updated(map(settle, self.features))
-        return replace(self, rows=replace(self.rows, frame=frame))
+        return self.updated(map(settle, self.features))
 
     def order(self) -> Ints:
         # Keys decide last, so that adding one changes no fold and no sample.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -41,10 +41,6 @@ class Support:
     group: Ints  # each row's context, from 0
     strategy: str
 
-    @property
-    def is_stored(self) -> bool:
-        return bool(self.pool.frame.named(WEIGHT))
-
     def take(self, rows: Ints) -> Support:
         group = np.unique(self.group[rows], return_inverse=True)[1]
         return Support(self.pool.take(rows), group, self.strategy)
@@ -72,7 +68,7 @@ def rows_wanted(options: Options, model: Budget) -> int:
 
 
 def choose_support(pool: Pool, model: Budget, seed: int) -> Support:
-    if pool.frame.named(WEIGHT):
+    if pool.is_stored:
         return _as_stored(pool)
     size, strategy = pool.options.max_context or model.max_context, strategy_of(pool.options, model)
     if len(pool) <= size:
@@ -81,7 +77,7 @@ def choose_support(pool: Pool, model: Budget, seed: int) -> Support:
     if strategy == NEAREST and classes > size * BORROWED_SHARE / 2:
         strategy = "stratified"  # a neighbourhood could not hold a floor of every class
     rows, weight = sample_rows(pool, size * CONTEXTS[strategy], seed, strategy != "uniform")
-    pool = replace(pool, rows=replace(pool.rows.take(rows), weight=weight))
+    pool = pool.take(rows).weighted(weight)
     rng = np.random.default_rng(seed)
     group = np.zeros(len(pool), np.int64)
     if strategy == CHUNKED:  # dealt like cards, class by class
@@ -98,7 +94,7 @@ def choose_support(pool: Pool, model: Budget, seed: int) -> Support:
             ]
         kept = np.sort(order[rank_within(group[order]) < size])
         weight = weight * np.maximum(np.bincount(group) / size, 1)[group]
-        pool, group = replace(pool, rows=replace(pool.rows, weight=weight)).take(kept), group[kept]
+        pool, group = pool.weighted(weight).take(kept), group[kept]
     return _settled(pool, group, strategy)
 
 
@@ -106,9 +102,8 @@ def _settled(pool: Pool, group: Ints, strategy: str) -> Support:
     """Puts the rows in an order that depends on nothing outside the support."""
     # Rounding hides the order in which the pool's weights were summed.
     weight = pool.rows.weight.astype(np.float32).astype(np.float64)
-    pool = replace(pool, rows=replace(pool.rows, weight=weight))
-    support = Support(pool, group, strategy)
-    if strategy == ALL and not support.is_stored:
+    support = Support(pool.weighted(weight), group, strategy)
+    if strategy == ALL and not pool.is_stored:
         return support  # in order already
     support = support.take(np.lexsort((weight, group)))  # decides between equal rows
     return support.take(support.pool.order())
@@ -125,8 +120,9 @@ def _as_stored(pool: Pool) -> Support:
         weight, group = (NumberReader("DOUBLE")(parts[0]) for parts in found[:2])
         strategy, *others = found[2][0].values.unique().to_pylist()
         if (weight > 0).all() and not others and strategy in (ALL, *CONTEXTS):
-            pool = replace(pool, rows=replace(pool.rows, weight=weight))
-            return _settled(pool, np.unique(group, return_inverse=True)[1], strategy)
+            return _settled(
+                pool.weighted(weight), np.unique(group, return_inverse=True)[1], strategy
+            )
     raise DataError(
         f"The context's {WEIGHT}, {GROUP} and {STRATEGY} are not as one AI_SUPPORT call gave "
         "them. Drop the three to use the rows as a new pool."

@@ -113,12 +113,12 @@ class Ensemble:
         return sum(memory.nbytes for memory in self._memories)
 
     def predict(self, inputs: Inputs) -> Floats:
-        outputs = self.outputs(inputs)
+        outputs = self._outputs(inputs)
         if self._classes:
             return torch.from_numpy(outputs / TEMPERATURE).softmax(1).numpy()
         return outputs * self._spread + self._centre
 
-    def outputs(self, inputs: Inputs) -> Floats:
+    def _outputs(self, inputs: Inputs) -> Floats:
         """The members' mean logits, or their mean standardised amount."""
         x = np.ascontiguousarray(inputs.flat().x)
         as_bytes = x.view(f"V{x.strides[0]}")[:, 0]
