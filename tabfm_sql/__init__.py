@@ -21,12 +21,16 @@ __all__ = ["connect", "register", "report"]
 
 
 def connect(
-    *args: Any, device: str | None = None, cache_size: str | int | None = None, **kwargs: Any
+    *args: Any,
+    device: str | None = None,
+    cache_size: str | int | None = None,
+    cluster: str | None = None,
+    **kwargs: Any,
 ) -> duckdb.DuckDBPyConnection:
-    """``duckdb.connect``, with the functions added. See `register` for the two settings."""
+    """``duckdb.connect``, with the functions added. See `register` for the settings."""
     import duckdb
 
-    settings.configure(device, cache_size)
+    settings.configure(device, cache_size, cluster)
     return register(duckdb.connect(*args, **kwargs))
 
 
@@ -35,14 +39,16 @@ def register(
     *,
     device: str | None = None,
     cache_size: str | int | None = None,
+    cluster: str | None = None,
 ) -> duckdb.DuckDBPyConnection:
     """Add the functions to an open connection and to its future cursors, and return it.
 
-    ``device`` ('cpu', 'cuda', 'cuda:1') and ``cache_size`` ('4GB') hold for the whole process.
+    ``device`` ('cpu', 'cuda', 'cuda:1'), ``cache_size`` ('4GB') and ``cluster`` (a Ray address)
+    hold for the whole process.
     """
     from tabfm_sql.functions.connection import add_functions
 
-    settings.configure(device, cache_size)
+    settings.configure(device, cache_size, cluster)
     return add_functions(con)
 
 

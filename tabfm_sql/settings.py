@@ -12,12 +12,16 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "
 _given: dict[str, str] = {}
 
 
-def configure(device: str | None = None, cache_size: str | int | None = None) -> None:
+def configure(
+    device: str | None = None, cache_size: str | int | None = None, cluster: str | None = None
+) -> None:
     """Override the variables of the same names. None leaves a setting as it is."""
     if device is not None:
         _given["device"] = _parse_device(device)
     if cache_size is not None:
         _given["cache_size"] = str(_parse_size(str(cache_size)))
+    if cluster is not None:
+        _given["cluster"] = cluster
 
 
 def device() -> str:

@@ -9,7 +9,7 @@ from sklearn.preprocessing import PowerTransformer
 
 from benchmarks.reference import load_reference, reference_predict
 from tabfm_sql.models.registry import MINI
-from tabfm_sql.models.tabfm import ensemble, kernels
+from tabfm_sql.models.tabfm import encoded, kernels
 from tabfm_sql.models.tabfm.yeo_johnson import best_powers
 
 reference = cache(load_reference)
@@ -43,7 +43,7 @@ def test_parity_for_other_seeds_and_class_counts(con, random_model, classes, see
 def test_parity_when_every_stage_is_tiled(con, random_model, monkeypatch):
     monkeypatch.setitem(kernels.TILE_TOKENS, "cpu", 97)
     monkeypatch.setattr(kernels, "TILE_SCORES", 1)
-    monkeypatch.setitem(ensemble.BATCH_NUMBERS, "cpu", 5000)
+    monkeypatch.setitem(encoded.BATCH_NUMBERS, "cpu", 5000)
     assert_parity(con, random_model, *make_tables(con, 150, 60, seed=99), members=3)
 
 

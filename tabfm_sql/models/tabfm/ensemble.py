@@ -1,14 +1,9 @@
-"""Runs the network for each member, and averages the members."""
+"""Shows the table to each member in its own way, and averages what the members answer."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
-from torch import Tensor
 
 from tabfm_sql.arrays import Floats
 from tabfm_sql.features.labels import Target, centre_and_spread
@@ -16,35 +11,22 @@ from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.many_classes import CoarseToFine
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.encoded import Encoded, Examples
 from tabfm_sql.models.tabfm.kernels import even_slices
-from tabfm_sql.models.tabfm.loading import Placement, resident
-from tabfm_sql.models.tabfm.members import Member, draw_members, sample_columns
+from tabfm_sql.models.tabfm.members import draw_members, sample_columns
 from tabfm_sql.models.tabfm.scaling import Scaler
 from tabfm_sql.models.wide import MAX_COLUMNS, Summary
 from tabfm_sql.options import Options
 
 TEMPERATURE = 0.9
-UNCHECKED_BYTES = 4 * 10**6  # a context this small is encoded without asking how much is free
-# Members and query rows are batched until one tensor of their cells has this many numbers.
-BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 27}
-
-# DuckDB scores several batches at once, but one pass of the network already uses every core.
-_one_pass_at_a_time = threading.Lock()
-
-
-@contextmanager
-def _network_pass() -> Iterator[None]:
-    with _one_pass_at_a_time, torch.inference_mode():
-        yield
+MAX_VIEW_NUMBERS = 1 << 24  # of all members together, in one batch of query rows
 
 
 def fit_ensemble(
     checkpoint: Checkpoint, inputs: Inputs, target: Target, options: Options, sampled_width: int
 ) -> Predictor:
-    placement = Placement.choose(checkpoint, options.precision)
-
     def fit(inputs: Inputs, target: Target) -> Ensemble:
-        return Ensemble(placement, inputs, target, options, sampled_width)
+        return Ensemble(checkpoint, inputs, target, options, sampled_width)
 
     if target.classes > checkpoint.config.max_classes:
         return CoarseToFine(fit, checkpoint.config.max_classes, inputs, target)
@@ -54,15 +36,15 @@ def fit_ensemble(
 class Ensemble:
     def __init__(
         self,
-        placement: Placement,
+        checkpoint: Checkpoint,
         inputs: Inputs,
         target: Target,
         options: Options,
         sampled_width: int,
     ):
-        self._device, self._classes = placement.device, target.classes
+        self._classes = target.classes
         inputs = inputs.flat()
-        rows, width = inputs.x.shape
+        width = inputs.x.shape[1]
         x, is_category, self._summary = inputs.x, inputs.is_category, None
         if width > MAX_COLUMNS:
             self._summary = Summary(inputs, target, sampled_width)
@@ -73,44 +55,18 @@ class Ensemble:
         else:
             members = draw_members(options.n_ensembles, width, target, options.seed)
         self._scalers = {power: Scaler(x, power) for power in {m.power for m in members}}
+        self._members = members
         if target.classes:
-            labels = torch.from_numpy(target.values)
+            y = np.stack([(target.values + member.shift) % target.classes for member in members])
         else:
             self._centre, self._spread = centre_and_spread(target.values)
-            labels = torch.from_numpy(target.matrix()[:, 0]).float()
-
-        config = placement.checkpoint.config
-        per_row = (len(members[0].columns) + config.row_num_cls) * config.embed_dim
-        self._batch_rows = BATCH_NUMBERS[self._device.type] // per_row
-        self._groups = [
-            members[part] for part in even_slices(len(members), self._batch_rows // rows)
-        ]
-        kept = (
-            len(members)
-            * config.memory_numbers(rows, len(members[0].columns))
-            * placement.dtype.itemsize
-        )
-        working = 4 * 5 * max(rows, min(self._batch_rows, 2048 * len(members))) * per_row
-        what = f"A context of {rows:,} rows and {width:,} columns with {len(members)} members"
-        self._network = resident(placement, kept + working if kept > UNCHECKED_BYTES else 0, what)
-
-        scaled = self._scale(x)
-        self._memories = []
-        for group in self._groups:
-            shifted = [
-                (labels + m.shift) % self._classes if self._classes else labels for m in group
-            ]
-            with _network_pass():
-                memory = self._network.encode(
-                    self._views(scaled, group),
-                    torch.stack(shifted).to(self._device),
-                    torch.from_numpy(is_category[[m.columns for m in group]]).to(self._device),
-                )
-            self._memories.append(memory)
+            y = np.tile(target.matrix()[:, 0].astype(np.float32), (len(members), 1))
+        examples = Examples(self._views(x), y, is_category[[m.columns for m in members]])
+        self._encoded = Encoded(checkpoint, options.precision, examples)
 
     @property
     def nbytes(self) -> int:
-        return sum(memory.nbytes for memory in self._memories)
+        return self._encoded.nbytes
 
     def predict(self, inputs: Inputs) -> Floats:
         outputs = self._outputs(inputs)
@@ -123,23 +79,15 @@ class Ensemble:
         x = np.ascontiguousarray(inputs.flat().x)
         as_bytes = x.view(f"V{x.strides[0]}")[:, 0]
         _, first, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
-        scaled = self._scale(self._summary(x[first]) if self._summary else x[first])
-        total = np.zeros((len(first), self._classes or 1))
-        for group, memory in zip(self._groups, self._memories, strict=True):
-            for rows in even_slices(len(first), self._batch_rows // len(group)):
-                with _network_pass():
-                    views = self._views({power: z[rows] for power, z in scaled.items()}, group)
-                    outputs = self._network.score(views, memory).cpu().numpy()
-                for member, output in zip(group, outputs, strict=True):
-                    total[rows] += np.roll(output[:, : total.shape[1]], -member.shift, axis=1)
-        return np.asarray(total[copies] / sum(map(len, self._groups)))
+        x = self._summary(x[first]) if self._summary else x[first]
+        total = np.zeros((len(x), self._classes or 1))
+        per_row = sum(len(member.columns) for member in self._members)
+        for rows in even_slices(len(x), MAX_VIEW_NUMBERS // per_row):
+            outputs = self._encoded.score(self._views(x[rows]))
+            for member, output in zip(self._members, outputs, strict=True):
+                total[rows] += np.roll(output[:, : total.shape[1]], -member.shift, axis=1)
+        return np.asarray(total[copies] / len(self._members))
 
-    def _scale(self, x: Floats) -> dict[bool, Tensor]:
-        return {
-            power: torch.from_numpy(scaler(x)).to(self._device)
-            for power, scaler in self._scalers.items()
-        }
-
-    @staticmethod
-    def _views(scaled: dict[bool, Tensor], group: list[Member]) -> Tensor:
-        return torch.stack([scaled[member.power][:, member.columns] for member in group])
+    def _views(self, x: Floats) -> np.ndarray:
+        scaled = {power: scaler(x) for power, scaler in self._scalers.items()}
+        return np.stack([scaled[member.power][:, member.columns] for member in self._members])
