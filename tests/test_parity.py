@@ -41,7 +41,7 @@ def test_parity_for_other_seeds_and_class_counts(con, random_model, classes, see
 
 
 def test_parity_when_every_stage_is_tiled(con, random_model, monkeypatch):
-    monkeypatch.setitem(kernels.TILE_TOKENS, "cpu", 97)
+    monkeypatch.setattr(kernels, "TILE_TOKENS", 97)
     monkeypatch.setattr(kernels, "TILE_SCORES", 1)
     monkeypatch.setitem(encoded.BATCH_NUMBERS, "cpu", 5000)
     assert_parity(con, random_model, *make_tables(con, 150, 60, seed=99), members=3)

@@ -7,8 +7,8 @@ from helpers import make_tables, predict
 from safetensors.torch import load_file
 
 from tabfm_sql.models.tabfm.kernels import rms_norm
-from tabfm_sql.pretraining import train
-from tabfm_sql.pretraining.prior import sample_table
+from tabfm_sql.pretraining import batches, train
+from tabfm_sql.pretraining.prior import sample_tables
 
 
 @pytest.mark.parametrize("classify", [True, False])
@@ -16,7 +16,7 @@ def test_the_prior_gives_usable_tables(classify):
     for seed in range(60):
         rng = np.random.default_rng(seed)
         rows, width = int(rng.integers(24, 90)), int(rng.integers(1, 25))
-        x, labels, is_category = sample_table(rng, rows, 10, width, classify)
+        x, labels, is_category = next(sample_tables(rng, rows, 10, width, classify))
         assert x.shape == (rows + 10, width) and is_category.shape == (width,)
         assert np.isfinite(x).all() and np.isfinite(labels).all()
         shown = labels[:rows, 0]
@@ -26,25 +26,24 @@ def test_the_prior_gives_usable_tables(classify):
             assert shown.std() == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize(("task", "classes"), [("classification", 2), ("regression", 0)])
-def test_a_resumed_run_equals_an_unbroken_one_and_predicts(
-    con, tmp_path, monkeypatch, task, classes
-):
-    monkeypatch.setattr(train, "STEP_COST", 2000)
-    options = ["--steps", "3", "--device", "cpu"]
-    train.main([task, str(tmp_path / "whole"), *options])
-    train.main([task, str(tmp_path / "paused"), *options, "--pause-at", "1"])
+def test_a_resumed_run_equals_an_unbroken_one_and_predicts(con, tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "LANES", [[(40, 3), (30, 5)]] * 3)
+    options = ["--steps", "5", "--cells", "1000", "--device", "cpu"]
+    train.main([str(tmp_path / "whole"), *options])
+    for pause in ("1", "4"):  # on each side of the fork
+        train.main([str(tmp_path / "paused"), *options, "--pause-at", pause])
     with pytest.raises(SystemExit, match="same options"):
-        train.main([task, str(tmp_path / "paused"), "--steps", "4"])
-    train.main([task, str(tmp_path / "paused"), *options])
-    whole, paused = (
-        load_file(tmp_path / run / task / "model.safetensors") for run in ("whole", "paused")
-    )
-    torch.testing.assert_close(whole, paused, atol=1e-5, rtol=0)
+        train.main([str(tmp_path / "paused"), "--steps", "6"])
+    train.main([str(tmp_path / "paused"), *options])
 
-    _, query = make_tables(con, 150, 100, columns=3, classes=classes)
-    found = predict(con, model=str(tmp_path / "whole")).reshape(100, -1)[:, -1]
-    assert np.corrcoef(found, query["label"].rank())[0, 1] > 0.5
+    for task, classes in (("classification", 2), ("regression", 0)):
+        whole, paused = (
+            load_file(tmp_path / run / task / "model.safetensors") for run in ("whole", "paused")
+        )
+        torch.testing.assert_close(whole, paused, atol=1e-5, rtol=0)
+        _, query = make_tables(con, 150, 100, columns=3, classes=classes)
+        found = predict(con, model=str(tmp_path / "whole")).reshape(100, -1)[:, -1]
+        assert np.corrcoef(found, query["label"].rank())[0, 1] > 0.5
 
 
 def test_the_norms_own_gradient_is_the_true_one():

@@ -15,7 +15,8 @@ from tabfm_sql.models.tabfm.blocks import MLP, Attention, Block
 from tabfm_sql.models.tabfm.config import Config
 from tabfm_sql.models.tabfm.network import CellEmbedder, ClassCodes, InducedBlock, TabFM
 
-# What a cell's 32 channels hold at the start.
+WIDTH = 48
+# What a cell's channels hold at the start. The rest are free.
 VALUE, LABEL, GUESS = slice(0, 12), slice(12, 22), slice(22, 32)
 WAVES = 6  # frequencies in VALUE, each as a sine and a cosine
 HEAD = 16  # channels in a column head
@@ -23,20 +24,20 @@ HEAD = 16  # channels in a column head
 
 def mini_config(classify: bool) -> Config:
     return Config(
-        embed_dim=32,
+        embed_dim=WIDTH,
         max_classes=10,
         col_num_blocks=1,
-        col_nhead=2,
-        col_num_inds=16,
-        row_num_blocks=1,
-        row_nhead=2,
+        col_nhead=WIDTH // HEAD,
+        col_num_inds=32,
+        row_num_blocks=2,
+        row_nhead=WIDTH // HEAD,
         row_num_cls=4,
-        icl_num_blocks=3,
+        icl_num_blocks=6,
         icl_nhead=4,
         ff_factor=2,
         is_classifier=classify,
-        num_freq=12,
-        decoder_hidden=128,
+        num_freq=16,
+        decoder_hidden=256,
     )
 
 
@@ -98,11 +99,11 @@ def _embed_cells(embedder: CellEmbedder) -> None:
         linear.bias[WAVES : 2 * WAVES] = -1.4 * (slots - 1) / slots
     lookup = embedder.y_embedder_lookup
     if isinstance(lookup, MLP):
-        _pass_number(lookup, torch.ones(1), torch.eye(32)[LABEL.start])
+        _pass_number(lookup, torch.ones(1), torch.eye(WIDTH)[LABEL.start])
         lookup.last.bias[LABEL.start + 1] = 2.0
     else:
         assert isinstance(lookup, nn.Embedding)
-        lookup.weight.copy_(2.5 * torch.eye(32)[LABEL])
+        lookup.weight.copy_(2.5 * torch.eye(WIDTH)[LABEL])
 
 
 def _estimate_label(block: InducedBlock, embedder: CellEmbedder) -> None:
@@ -116,14 +117,16 @@ def _estimate_label(block: InducedBlock, embedder: CellEmbedder) -> None:
     gather, spread = block.mab1.attn, block.mab2.attn
     _wire(gather, read=LABEL, second_head=-0.85)
     _wire(spread, read=GUESS, second_head=0.0)
-    gather.k_proj.weight[HEAD:] *= 0.02  # keys all alike: the second head sees the whole column
-    gather.k_proj.bias[HEAD:] = 1.0
+    gather.k_proj.weight[HEAD : 2 * HEAD] *= (
+        0.02  # keys all alike: the second head sees the whole column
+    )
+    gather.k_proj.bias[HEAD : 2 * HEAD] = 1.0
     block.mab2.post_attn_ln.weight[GUESS] = 0.8
 
 
 def _wire(attn: Attention, read: slice, second_head: float) -> None:
-    """Both heads match on VALUE and fetch ``read``; their weighted sum lands in GUESS."""
-    channels = torch.eye(32)
+    """Two heads match on VALUE and fetch ``read``; their weighted sum lands in GUESS."""
+    channels = torch.eye(WIDTH)
     for projection in (attn.q_proj, attn.k_proj, attn.v_proj, attn.out_proj):
         projection.weight.normal_(std=0.003)
     for start, share in ((0, 1.0), (HEAD, second_head)):
@@ -144,6 +147,7 @@ def _vote_on_labels(network: TabFM) -> None:
     codes[:, carries_label] = nn.init.orthogonal_(codes[:, carries_label])
     network.row_interactor_2.out_ln.weight[LABEL] = 0.2
     for block in stage.tf_icl:
+        block.post_attn_ln.weight.fill_(0.3)
         block.attn.q_proj.weight[:, carries_label] = 0
         block.attn.k_proj.weight[:, carries_label] = 0
     if isinstance(stage.y_encoder, ClassCodes):

@@ -1,6 +1,7 @@
 """The Muon optimiser, in fp32.
 
-torch.optim.Muon works in bf16, which a CPU without bf16 instructions runs many times slower.
+torch.optim.Muon works in bf16, which a CPU without bf16 instructions runs many times slower, and
+on one matrix at a time.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from torch import Tensor
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum, with each matrix's update made orthogonal and as large as Adam's."""
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float, momentum: float, decay: float):
+    def __init__(self, matrices: Iterable[Tensor], lr: Tensor, momentum: float, decay: float):
         by_shape = defaultdict(list)
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
@@ -31,9 +32,9 @@ class Muon(torch.optim.Optimizer):
             velocity = self.state[matrices[0]].setdefault("velocity", torch.zeros_like(gradients))
             velocity.lerp_(gradients, 1 - group["momentum"])
             updates = _orthogonalise(gradients.lerp(velocity, group["momentum"]))
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - lr * group["decay"])
-                matrix.sub_(update, alpha=lr * 0.2 * max(matrix.shape) ** 0.5)
+            size = lr * 0.2 * max(matrices[0].shape) ** 0.5
+            moved = torch.stack(matrices) * (1 - lr * group["decay"]) - updates * size
+            torch._foreach_copy_(matrices, moved.contiguous().unbind())
 
 
 def _orthogonalise(x: Tensor) -> Tensor:

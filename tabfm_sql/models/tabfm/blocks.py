@@ -7,7 +7,7 @@ fp32; `precision.py` may narrow the operands of the matrix products.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -28,8 +28,8 @@ class Norm(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return kernels.rms_norm(x, self.weight)
+    def forward(self, x: Tensor, **how: Any) -> Tensor:
+        return kernels.rms_norm(x, self.weight, **how)
 
 
 class MLP(nn.Module):
@@ -51,6 +51,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
+        self.fixed_query_gain: Tensor | None = None  # once the weights will not change
         self.q_proj = nn.Linear(width, width)
         self.k_proj = nn.Linear(width, width)
         self.v_proj = nn.Linear(width, width)
@@ -60,23 +61,22 @@ class Attention(nn.Module):
         self.per_dim_scale = nn.Parameter(torch.zeros(width // heads))
 
     def keys_values(self, x: Tensor, turns: Tensor | None = None) -> KeysValues:
-        values = self.v_proj(x).unflatten(-1, (self.heads, -1))
-        keys = self.key_ln(self._split(self.k_proj(x), turns)).to(values.dtype)
-        return KeysValues(keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous())
+        keys = self.key_ln(self._split(self.k_proj(x)), dtype=x.dtype, turns=turns)
+        return KeysValues(kernels.by_head(keys), kernels.by_head(self._split(self.v_proj(x))))
 
     def forward(self, x: Tensor, seen: KeysValues, turns: Tensor | None = None) -> Tensor:
         """A batch of one in ``x`` asks the same questions of every item in ``seen``."""
-        scale = F.softplus(self.per_dim_scale) / (math.log(2) * len(self.per_dim_scale) ** 0.5)
-        queries = kernels.rms_norm(self._split(self.q_proj(x), turns), self.query_ln.weight * scale)
-        queries = queries.to(seen.keys.dtype).transpose(1, 2).expand(len(seen.keys), -1, -1, -1)
+        gain = self.query_gain() if self.fixed_query_gain is None else self.fixed_query_gain
+        queries = kernels.rms_norm(self._split(self.q_proj(x)), gain, x.dtype, turns)
+        queries = queries.transpose(1, 2).expand(len(seen.keys), -1, -1, -1)
         return self.out_proj(kernels.attention(queries, *seen).transpose(1, 2).flatten(2))
 
-    def _split(self, x: Tensor, turns: Tensor | None) -> Tensor:
-        x = x.unflatten(-1, (self.heads, -1))
-        if turns is None:
-            return x
-        pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
-        return torch.view_as_real(pairs * turns[: x.shape[1], None]).flatten(-2)
+    def query_gain(self) -> Tensor:
+        scale = F.softplus(self.per_dim_scale) / (math.log(2) * len(self.per_dim_scale) ** 0.5)
+        return self.query_ln.weight * scale
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1))
 
 
 class Block(nn.Module):
@@ -84,6 +84,7 @@ class Block(nn.Module):
 
     def __init__(self, width: int, heads: int, ff_factor: int) -> None:
         super().__init__()
+        self.operands = torch.float32  # the type of the linear layers
         self.attn = Attention(width, heads)
         self.pre_attn_ln = Norm(width)
         self.post_attn_ln = Norm(width)
@@ -95,19 +96,20 @@ class Block(nn.Module):
 
     def remember(self, source: Tensor) -> KeysValues:
         """The keys and values by which other tokens attend to ``source``."""
-        return self.attn.keys_values(self.pre_attn_ln(source))
+        return self.attn.keys_values(self.pre_attn_ln(source, dtype=self.operands))
 
     def forward(self, x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        return self._update(x, self.attn(self.pre_attn_ln(x), KeysValues(keys, values)))
+        normed = self.pre_attn_ln(x, dtype=self.operands)
+        return self._update(x, self.attn(normed, KeysValues(keys, values)))
 
     def mix(self, x: Tensor, turns: Tensor, first: int | None) -> Tensor:
         """Self-attention. With ``first``, only that many tokens are computed and returned."""
-        normed = self.pre_attn_ln(x)
+        normed = self.pre_attn_ln(x, dtype=self.operands)
         seen = self.attn.keys_values(normed, turns)
         return self._update(x[:, :first], self.attn(normed[:, :first], seen, turns))
 
     def _update(self, x: Tensor, attended: Tensor) -> Tensor:
-        x = self.post_attn_ln(attended).add_(x)
-        normed = self.pre_ff_ln(x)
+        x = self.post_attn_ln(attended, residual=x)
+        normed = self.pre_ff_ln(x, dtype=self.operands)
         hidden = kernels.swiglu(self.linear1_gate(normed), self.linear1(normed))
-        return self.post_ff_ln(self.linear2(hidden)).add_(x)
+        return self.post_ff_ln(self.linear2(hidden), residual=x)

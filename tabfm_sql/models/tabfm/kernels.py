@@ -2,28 +2,70 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabfm_sql import activity
 
 # Sized so that one tile's intermediate results stay in a CPU's cache, or fill a GPU.
-TILE_TOKENS = {"cpu": 6144, "cuda": 131_072}
+TILE_TOKENS, GPU_TILE_NUMBERS = 6144, 1 << 26
 TILE_SCORES = 1 << 20
 _EPSILON = torch.tensor(1e-6, dtype=torch.float32, device="cpu")
 FUSED_FROM_KEYS, FUSED_FROM_KEYS_IN_TRAINING = 65, 257
+# cuDNN's attention is the fastest, but it stops to plan for each new shape.
+CUDNN_FROM_PRODUCTS = 1 << 35
+_UNPLANNED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_tile_divisor = 1
 
 
-def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
-    """Root-mean-square normalisation of the last axis, in fp32."""
+def _gpu(x: Tensor) -> Any:
+    """The package of Triton kernels, where it can serve ``x``."""
+    return _working_kernels() if x.is_cuda else None
+
+
+@cache
+def _working_kernels() -> Any:
+    try:
+        from tabfm_sql.models.tabfm import gpu
+
+        gpu.SwiGLU.apply(*torch.ones(2, 16, device="cuda"))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton is for Linux only, and needs a C compiler and Python.h
+        logging.getLogger("tabfm_sql").warning(
+            "tabfm-sql: Triton does not work here, so the GPU runs slower kernels: %s", error
+        )
+        return None
+    return gpu
+
+
+def rms_norm(
+    x: Tensor,
+    gain: Tensor,
+    dtype: torch.dtype = torch.float32,
+    turns: Tensor | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """Root-mean-square normalisation of the last axis, computed in fp32.
+
+    With ``turns``, ``x`` is [batch, tokens, heads, width] and is first given rotary positions.
+    """
+    if gpu := _gpu(x):
+        return gpu.Norm.apply(x, gain, dtype, turns, residual)
     x = x.float()
-    if x.is_cuda:
-        return F.rms_norm(x, gain.shape, gain, eps=1e-6)
-    return _CpuNorm.apply(x, gain) if torch.is_grad_enabled() else _normalise(x, gain)[0]
+    if turns is not None:
+        pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+        x = torch.view_as_real(pairs * turns[: x.shape[1], None]).flatten(-2)
+    x = _PlainNorm.apply(x, gain) if torch.is_grad_enabled() else _normalise(x, gain)[0]
+    return (x if residual is None else x.add_(residual)).to(dtype)
 
 
 def _normalise(x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,7 +75,7 @@ def _normalise(x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
     return (x * inverse).mul_(gain), inverse
 
 
-class _CpuNorm(torch.autograd.Function):
+class _PlainNorm(torch.autograd.Function):
     """Borrows layer normalisation's fused gradient, and takes back its term for the mean."""
 
     @staticmethod
@@ -54,15 +96,31 @@ class _CpuNorm(torch.autograd.Function):
 
 
 def swiglu(gate: Tensor, x: Tensor) -> Tensor:
+    if gpu := _gpu(x):
+        return gpu.SwiGLU.apply(gate, x)
     if torch.is_grad_enabled():  # autograd would copy whatever is overwritten
         return F.silu(gate) * x
     return F.silu(gate, inplace=True).mul_(x)
 
 
+def by_head(x: Tensor) -> Tensor:
+    """[batch, tokens, heads, width] to [batch, heads, tokens, width], laid out for `attention`."""
+    return x.transpose(1, 2) if x.is_cuda else x.transpose(1, 2).contiguous()
+
+
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Unscaled, unmasked attention on [batch, heads, tokens, head width]."""
+    count, width = keys.shape[2:]
+    if (gpu := _gpu(keys)) and count <= gpu.MAX_KEYS and width <= gpu.MAX_WIDTH:
+        by_token = (z.transpose(1, 2) for z in (queries, keys, values))
+        return gpu.ShortAttention.apply(*by_token).transpose(1, 2)
+    if keys.is_cuda:
+        queries = queries if queries.stride(0) else queries.contiguous()
+        is_long = queries.numel() * count >= CUDNN_FROM_PRODUCTS
+        with sdpa_kernel([SDPBackend.CUDNN_ATTENTION] * is_long + _UNPLANNED, set_priority=True):
+            return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
     fused_from = FUSED_FROM_KEYS_IN_TRAINING if torch.is_grad_enabled() else FUSED_FROM_KEYS
-    if queries.is_cuda or (keys.dtype == torch.float32 and keys.shape[2] >= fused_from):
+    if keys.dtype == torch.float32 and count >= fused_from:
         return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
 
     # Two batched products are faster than PyTorch's fused CPU kernel on few keys, and in bf16.
@@ -89,9 +147,10 @@ def tiled(
     """
     activity.pulse()
     batch, tokens = x.shape[:2]
-    if size is None:
-        is_narrow = x.is_cpu and x.shape[-1] <= 32
-        size = TILE_TOKENS[x.device.type] * (4 if is_narrow else 1)
+    if size is None and x.is_cuda:
+        size = GPU_TILE_NUMBERS // max(x.shape[-1], 128) // _tile_divisor
+    elif size is None:
+        size = TILE_TOKENS * (4 if x.shape[-1] <= 32 else 1)
     if whole_sequences:
         size = max(size, tokens)
     if torch.is_grad_enabled() or batch * tokens <= size:
@@ -107,6 +166,17 @@ def tiled(
             out[items, part] = result
     assert out is not None
     return out
+
+
+@contextmanager
+def smaller_tiles(divisor: int) -> Iterator[None]:
+    """For a GPU that is short of memory. Only one pass of the network may run meanwhile."""
+    global _tile_divisor
+    _tile_divisor = divisor
+    try:
+        yield
+    finally:
+        _tile_divisor = 1
 
 
 def even_slices(total: int, most: int) -> Iterator[slice]:

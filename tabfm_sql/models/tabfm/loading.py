@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from tabfm_sql import activity, memory, settings
 from tabfm_sql.cache import CACHE
 from tabfm_sql.errors import ArgumentError, LimitError
-from tabfm_sql.models.tabfm.blocks import Block
+from tabfm_sql.models.tabfm.blocks import Attention, Block
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.network import TabFM
 from tabfm_sql.models.tabfm.precision import NARROW_FROM_WIDTH, Product, operand_dtype
@@ -110,16 +110,20 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
         if not isinstance(block, Block):
             continue
         activity.pulse()
-        narrow = path.startswith("icl_") or checkpoint.config.embed_dim >= NARROW_FROM_WIDTH
+        is_wide = path.startswith("icl_") or checkpoint.config.embed_dim >= NARROW_FROM_WIDTH
+        if is_wide or placement.dtype == torch.float16:
+            block.operands = placement.dtype
         for name, layer in list(block.named_modules()):
             if isinstance(layer, nn.Linear):
                 weight, bias = (tensors.pop(f"{path}.{name}.{part}") for part in ("weight", "bias"))
-                dtype = placement.dtype if narrow else torch.float32
                 block.set_submodule(
-                    name, Product(weight.to(device), bias.to(device), dtype, may_copy)
+                    name, Product(weight.to(device), bias.to(device), block.operands, may_copy)
                 )
     rest = {name: tensor.to(device, torch.float32, copy=True) for name, tensor in tensors.items()}
     network.load_state_dict(rest, assign=True)
+    for module in network.modules():
+        if isinstance(module, Attention):
+            module.fixed_query_gain = module.query_gain()
     return network.requires_grad_(False)
 
 

@@ -39,6 +39,13 @@ class Memory:
     def nbytes(self) -> int:
         return sum(tensor.nbytes for pair in self.seen.values() for tensor in pair)
 
+    def to(self, device: torch.device) -> Memory:
+        moved = {
+            block: KeysValues(*(tensor.to(device, non_blocking=True) for tensor in pair))
+            for block, pair in self.seen.items()
+        }
+        return Memory(self.is_category.to(device), moved)
+
 
 class TabFM(nn.Module):
     def __init__(self, config: Config) -> None:

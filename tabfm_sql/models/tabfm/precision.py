@@ -10,17 +10,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Below this width, bf16 gains no speed and costs the most accuracy.
+# Below these widths, a CPU gains no speed by bf16, and loses the most accuracy.
 NARROW_FROM_WIDTH = 128
 NARROW_AUTO_FROM_ROW_DIM = 256
 SMALL_WEIGHT, SMALL_PRODUCT = 1 << 16, 1 << 24  # in numbers, and in multiplications
 
 
 def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.dtype:
-    if precision == "auto":
-        narrow = row_dim >= NARROW_AUTO_FROM_ROW_DIM and has_fast_bf16(device)
-    else:
-        narrow = precision == "bf16"
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bf16" else torch.float32
+    if device.type == "cuda":  # as fast as bf16, with an eighth of its rounding error
+        return torch.float16
+    narrow = row_dim >= NARROW_AUTO_FROM_ROW_DIM and has_fast_bf16(device)
     return torch.bfloat16 if narrow else torch.float32
 
 
@@ -31,11 +32,10 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 class Product(nn.Module):
-    """A linear layer for inference. Its output has the operands' type."""
+    """A linear layer for inference. Its input and output have the operands' type."""
 
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, may_copy: bool) -> None:
         super().__init__()
-        self._dtype = dtype
         self._weight, self._bias = weight.to(dtype), bias.to(dtype, copy=True)
         is_small = weight.numel() <= SMALL_WEIGHT
         # oneDNN is fastest on weights that were put into its own layout once.
@@ -50,7 +50,6 @@ class Product(nn.Module):
             self._weight = weight.clone()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self._dtype)
         if self._packed is not None and x.numel() > self._plain_up_to:
             out: Tensor = torch.ops.mkldnn._linear_pointwise(
                 x, self._packed, self._bias, "none", [], ""

@@ -1,0 +1,158 @@
+"""Both tasks' networks, which share a trunk, and one step of their training."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from tabfm_sql.features.labels import CLASSIFICATION
+from tabfm_sql.models.tabfm.blocks import Block
+from tabfm_sql.models.tabfm.network import TabFM
+from tabfm_sql.models.tabfm.recording import Recording
+from tabfm_sql.pretraining.batches import LANES, TASKS, Batch
+from tabfm_sql.pretraining.initial import initial_network
+from tabfm_sql.pretraining.muon import Muon
+
+LEARNING_RATE = 2.5e-3
+OWN_TO_A_TASK = ("y_embedder_lookup", "y_encoder", "decoder")
+
+
+class Learner:
+    """On a GPU, a copy in bf16 does the work, and each lane runs on a stream of its own."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.networks = _with_one_trunk(device)
+        self._workers = copy.deepcopy(self.networks)
+        for block in self._workers.modules():
+            if isinstance(block, Block) and device.type == "cuda":
+                block.operands = torch.bfloat16
+                for layer in block.modules():
+                    if isinstance(layer, nn.Linear):
+                        layer.to(block.operands)
+        self._weights = dict(self.networks.named_parameters())
+        self._copies = list(self._workers.parameters())
+        matrices: list[Tensor] = []
+        others: list[Tensor] = []
+        for name, weight in self._weights.items():
+            weight.grad = torch.zeros_like(weight)
+            in_block = ".blocks." in name and name.endswith(".weight") and weight.ndim == 2
+            (matrices if in_block else others).append(weight)
+        self._rate = torch.zeros((), device=device)
+        self._muon = Muon(matrices, self._rate, momentum=0.92, decay=0.05)
+        self._adam = torch.optim.Adam(
+            others, self._rate, (0.9, 0.98), fused=True, capturable=device.type == "cuda"
+        )
+        self._gradients = [[torch.zeros_like(each) for each in self._copies] for _ in LANES]
+        lanes = LANES if device.type == "cuda" else ()
+        self._streams = [torch.cuda.Stream() for _ in lanes]
+        self._pools = [torch.cuda.graph_pool_handle() for _ in lanes]
+        self._recordings: dict[Hashable, Recording[None]] = {}
+        self._update = Recording(self._descend, device)
+        self._lane_losses = torch.zeros(len(LANES), len(TASKS), 2, device=device)  # sum, count
+
+    def learn(self, batches: list[Batch], tasks: list[str], pace: float) -> None:
+        for lane, (batch, task) in enumerate(zip(batches, tasks, strict=True)):
+            work, inputs = partial(self._differentiate, lane, task), map(torch.as_tensor, batch)
+            if not self._streams:
+                work(*inputs)
+                continue
+            recording = Recording(work, self._device, self._pools[lane])
+            self._streams[lane].wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._streams[lane]):
+                self._recordings.setdefault((task, batch.x.shape), recording)(*inputs)
+        for stream in self._streams:
+            torch.cuda.current_stream().wait_stream(stream)
+        self._update(torch.tensor(LEARNING_RATE * pace))
+
+    def _differentiate(
+        self, lane: int, task: str, x: Tensor, shown: Tensor, asked: Tensor, is_category: Tensor
+    ) -> None:
+        network, context = cast("TabFM", self._workers[task]), shown.shape[1]
+        if task == CLASSIFICATION:
+            shown, asked = shown.long(), asked.long()
+        outputs = network.score(x[:, context:], network.encode(x[:, :context], shown, is_category))
+        loss = _loss(outputs, asked, shown)
+        # A batch of few long tables is a noisier estimate than one of many short ones.
+        weighted = loss * (len(x) / 16) ** 0.25 / len(LANES)
+        found = torch.autograd.grad(weighted, self._copies, materialize_grads=True)
+        _copy_all(self._gradients[lane], list(found))
+        tally = self._lane_losses[lane, TASKS.index(task)]
+        tally[0].add_(loss.detach())
+        tally[1].add_(1)
+
+    @torch.no_grad()
+    def _descend(self, rate: Tensor) -> None:
+        self._rate.copy_(rate)
+        weights: list[Tensor] = list(self._weights.values())
+        total = self._gradients[0]
+        for lane in self._gradients[1:]:
+            for part, more in _by_type(total, lane):
+                torch._foreach_add_(part, more)
+        _copy_all([cast("Tensor", weight.grad) for weight in weights], total)
+        nn.utils.clip_grad_norm_(weights, 1.0)
+        self._muon.step()
+        self._adam.step()
+        _copy_all(list(self._copies), weights)
+
+    def mean_losses(self) -> dict[str, float]:
+        """Since this was last asked."""
+        tallies = self._lane_losses.sum(0).tolist()
+        self._lane_losses.zero_()
+        return {task: s / count for task, (s, count) in zip(TASKS, tallies, strict=True) if count}
+
+    def state(self) -> dict[str, Tensor]:
+        """The weights and the optimisers' moments themselves, once a step has been taken."""
+        state: dict[str, Tensor] = {name: weight.data for name, weight in self._weights.items()}
+        for name, weight in self._weights.items():
+            for optimiser in (self._muon, self._adam):
+                moments = optimiser.state.get(weight, {})
+                state |= {f"{name}/{kind}": moment for kind, moment in moments.items()}
+        return state
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """In place, since recordings hold on to the tensors."""
+        if not self._adam.state:
+            self._update(torch.tensor(0.0))
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
+        _copy_all(list(self._copies), list(self._weights.values()))
+
+
+def _with_one_trunk(device: torch.device) -> nn.ModuleDict:
+    first, second = (initial_network(task == CLASSIFICATION).to(device) for task in TASKS)
+    for name, weight in first.named_parameters():
+        if not any(part in name for part in OWN_TO_A_TASK):
+            owner, _, attribute = name.rpartition(".")
+            setattr(second.get_submodule(owner), attribute, weight)
+    return nn.ModuleDict(zip(TASKS, (first, second), strict=True))
+
+
+def _by_type(left: list[Tensor], right: list[Tensor]) -> list[tuple[list[Tensor], list[Tensor]]]:
+    """PyTorch does a whole list in one kernel only if its tensors have one type."""
+    groups: dict[Hashable, tuple[list[Tensor], list[Tensor]]] = {}
+    for a, b in zip(left, right, strict=True):
+        group = groups.setdefault((a.dtype, b.dtype), ([], []))
+        group[0].append(a)
+        group[1].append(b.contiguous())
+    return list(groups.values())
+
+
+def _copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    for pair in _by_type(targets, sources):
+        torch._foreach_copy_(*pair)
+
+
+def _loss(outputs: Tensor, draws: Tensor, shown: Tensor) -> Tensor:
+    """The logarithms make a 10% gain on an easy table count nearly like one on a hard table."""
+    if draws.is_floating_point():
+        return 0.5 * torch.log((outputs - draws).square().mean((1, 2)) + 0.012).mean()
+    absent = torch.arange(outputs.shape[2], device=shown.device) > shown.amax(1)[:, None, None]
+    log_probs = outputs.masked_fill(absent, -1e4).log_softmax(2).gather(2, draws.clamp(min=0))
+    return 1.5 * torch.log(0.6 - (log_probs * (draws >= 0)).mean((1, 2))).mean()
