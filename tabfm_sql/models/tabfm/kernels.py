@@ -64,7 +64,10 @@ def rms_norm(
     if turns is not None:
         pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
         x = torch.view_as_real(pairs * turns[: x.shape[1], None]).flatten(-2)
-    x = _PlainNorm.apply(x, gain) if torch.is_grad_enabled() else _normalise(x, gain)[0]
+    if x.is_cuda:
+        x = F.rms_norm(x, gain.shape, gain, eps=1e-6)
+    else:
+        x = _CpuNorm.apply(x, gain) if torch.is_grad_enabled() else _normalise(x, gain)[0]
     return (x if residual is None else x.add_(residual)).to(dtype)
 
 
@@ -75,7 +78,7 @@ def _normalise(x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
     return (x * inverse).mul_(gain), inverse
 
 
-class _PlainNorm(torch.autograd.Function):
+class _CpuNorm(torch.autograd.Function):
     """Borrows layer normalisation's fused gradient, and takes back its term for the mean."""
 
     @staticmethod
