@@ -59,7 +59,7 @@ def beside_google(con, name: str, folder: Path, rows: int, queries: int) -> None
 
 
 def one_row(con, name: str, folder: Path, rows: int) -> None:
-    store(con, context=table_of(rows, 0), query=table_of(1, 1))
+    store(con, context=table_of(rows, 0), query=table_of(9, 1)[:1])
     sql = f"FROM {call('AI_PREDICT', str(folder), 'context', 'query')}"
     seconds = [timed(lambda: con.execute(sql).fetchall())[1] for _ in range(15)]
     print_row(name, rows, "1, cached", statistics.median(seconds[3:]), "")
