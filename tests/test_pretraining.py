@@ -27,7 +27,7 @@ def test_the_prior_gives_usable_tables(classify):
 
 
 def test_a_resumed_run_equals_an_unbroken_one_and_predicts(con, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "LANES", [[(40, 3), (30, 5)]] * 3)
+    monkeypatch.setattr(batches, "LANES", [{40: 3, 30: 5}] * 3)
     options = ["--steps", "5", "--cells", "1000", "--device", "cpu"]
     train.main([str(tmp_path / "whole"), *options])
     for pause in ("1", "4"):  # on each side of the fork

@@ -13,15 +13,14 @@ from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION
 from tabfm_sql.pretraining.prior import sample_tables
 
 TASKS = (CLASSIFICATION, REGRESSION)
-# Context rows and columns. A step has one batch from each lane. The shapes are few, since a GPU
+# Columns by context rows. A step has one batch from each lane. The shapes are few, since a GPU
 # records its kernels for each.
 LANES = (
-    [(20, 3), (30, 8), (40, 18), (50, 1), (60, 5), (70, 45), (85, 11), (100, 26), (110, 7)]
-    + [(130, 85), (150, 15), (180, 4)],
-    [(210, 10), (250, 2), (280, 22), (320, 6), (360, 60), (400, 13), (450, 9), (500, 35)]
-    + [(560, 4), (620, 17), (680, 100), (750, 8)],
-    [(820, 28), (900, 12), (950, 7), (1000, 50), (1050, 19), (1100, 9), (1200, 3), (1300, 72)]
-    + [(1500, 14), (1800, 6), (2048, 24), (2300, 10)],
+    {20: 3, 30: 8, 40: 18, 50: 1, 60: 5, 70: 45, 85: 11, 100: 26, 110: 7, 130: 85, 150: 15, 180: 4},
+    {210: 10, 250: 2, 280: 22, 320: 6, 360: 60, 400: 13}
+    | {450: 9, 500: 35, 560: 4, 620: 17, 680: 100, 750: 8},
+    {820: 28, 900: 12, 950: 7, 1000: 50, 1050: 19, 1100: 9}
+    | {1200: 3, 1300: 72, 1500: 14, 1800: 6, 2048: 24, 2300: 10},
 )
 ROW_COST = 12  # of a row's pass through the in-context stage, in cells
 SHARED = 0.6  # of all steps; each task then has half of the rest to itself
@@ -71,7 +70,7 @@ class Steps(Dataset[list[Batch]]):
         rng = np.random.default_rng([self._plan.seed, step])
         batches = []
         for lane, shapes in enumerate(LANES):
-            context, width = shapes[rng.integers(len(shapes))]
+            context, width = list(shapes.items())[rng.integers(len(shapes))]
             queries = min(96 + context // 4, 384)
             count = max(round(self._plan.cells / ((context + queries) * (width + ROW_COST))), 1)
             classify = self._plan.task(step, lane) == CLASSIFICATION

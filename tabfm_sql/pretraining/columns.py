@@ -24,7 +24,7 @@ def observe(rng: Generator, values: Floats, mostly_plain: bool = False) -> Colum
     mix = rng.dirichlet([1.3, 1, 0.5, 0.4, 0.4, 0.3, 0.2, 0.15])
     if mostly_plain:
         share, mix = share * 0.15, 0.15 * mix + [0.6, 0.25, 0, 0, 0, 0, 0, 0]
-    is_category = rng.random(width) < share
+    is_category = np.less(rng.random(width), share)
     kinds = dict(zip(NUMBERS, mix, strict=True))
     levels = int(rng.integers(2, 7)) if rng.random() < 0.2 else None  # as in a survey
     shown, effects = np.empty((2, width, len(values)))

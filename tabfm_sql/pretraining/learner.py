@@ -131,7 +131,7 @@ def _with_one_trunk(device: torch.device) -> nn.ModuleDict:
         if not any(part in name for part in OWN_TO_A_TASK):
             owner, _, attribute = name.rpartition(".")
             setattr(second.get_submodule(owner), attribute, weight)
-    return nn.ModuleDict(zip(TASKS, (first, second), strict=True))
+    return nn.ModuleDict(dict(zip(TASKS, (first, second), strict=True)))
 
 
 def _by_type(left: list[Tensor], right: list[Tensor]) -> list[tuple[list[Tensor], list[Tensor]]]:

@@ -60,16 +60,13 @@ class Encoded:
 
     def score(self, x: np.ndarray) -> np.ndarray:
         """[members, rows, columns] to [members, rows, outputs] logits or standardised amounts."""
-        may_overflow = self._wider is not None
-        if may_overflow:
-            with self._widening:
-                current = self._pass
-            if np.isfinite(out := current.score(x)).all():
-                return out
-            del current
-            with self._widening:
-                if self._wider:
-                    self._pass, self._wider = self._wider(), None
+        asked = self._pass
+        out = asked.score(x)
+        if self._wider is None or np.isfinite(out).all():
+            return out
+        with self._widening:
+            if self._pass is asked and asked.dtype == torch.float16:
+                self._pass = self._wider()
         return self._pass.score(x)
 
 
@@ -79,7 +76,7 @@ class _Pass:
     def __init__(self, placement: Placement, examples: Examples) -> None:
         config, device = placement.checkpoint.config, placement.device
         members, rows, width = examples.x.shape
-        self._device, self._divisor = device, 1
+        self.dtype, self._device, self._divisor = placement.dtype, device, 1
         self._what = f"A context of {rows:,} rows and {width:,} columns with {members} members"
         per_row = (width + config.row_num_cls) * config.embed_dim
         self._batch_rows = BATCH_NUMBERS[device.type] // per_row

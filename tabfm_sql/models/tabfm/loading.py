@@ -16,7 +16,7 @@ from tabfm_sql.errors import ArgumentError, LimitError
 from tabfm_sql.models.tabfm.blocks import Attention, Block
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.network import TabFM
-from tabfm_sql.models.tabfm.precision import NARROW_FROM_WIDTH, Product, operand_dtype
+from tabfm_sql.models.tabfm.precision import Product, is_narrowed, operand_dtype
 
 # Larger weights are used straight from the mapped file, whose pages the kernel can share and drop.
 MAX_COPIED_BYTES = 4 * 10**9
@@ -110,8 +110,7 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
         if not isinstance(block, Block):
             continue
         activity.pulse()
-        is_wide = path.startswith("icl_") or checkpoint.config.embed_dim >= NARROW_FROM_WIDTH
-        if is_wide or placement.dtype == torch.float16:
+        if is_narrowed(path, device, checkpoint.config.embed_dim):
             block.operands = placement.dtype
         for name, layer in list(block.named_modules()):
             if isinstance(layer, nn.Linear):

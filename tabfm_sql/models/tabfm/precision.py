@@ -25,6 +25,14 @@ def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.d
     return torch.bfloat16 if narrow else torch.float32
 
 
+def is_narrowed(block: str, device: torch.device, embed_dim: int) -> bool:
+    """Whether the block with this name in a checkpoint has narrow operands when any block has."""
+    if device.type == "cuda" or block.startswith("icl_"):
+        return True
+    # This block first fills the CLS tokens, and in bf16 it errs more than all the others together.
+    return embed_dim >= NARROW_FROM_WIDTH and block != "row_interactor.tf_row.blocks.0"
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8

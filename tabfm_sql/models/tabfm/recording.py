@@ -1,4 +1,4 @@
-"""Replays a sequence of GPU kernels without Python, which would launch them slower than they run."""
+"""Replays GPU kernels without Python, which would launch them more slowly than they run."""
 
 from __future__ import annotations
 
