@@ -68,7 +68,8 @@ def linear(rng: Generator, x: Floats, outputs: int) -> Floats:
 def perceptron(rng: Generator, x: Floats, outputs: int) -> Floats:
     for _ in range(rng.integers(1, 3)):
         width = round(log_uniform(rng, 3, 24))
-        z = standardise(linear(rng, x, width)) * log_uniform(rng, 0.5, 2) + rng.normal(size=width)
+        z = standardise(linear(rng, x, width)) * log_uniform(rng, 0.5, 2)
+        z += rng.normal(size=width)
         activate = ACTIVATIONS[rng.integers(len(ACTIVATIONS))]
         x = np.asarray(activate(z.astype(np.float32)), float)
     return linear(rng, x, outputs)
