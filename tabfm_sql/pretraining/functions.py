@@ -79,9 +79,9 @@ def additive(rng: Generator, x: Floats, outputs: int) -> Floats:
     """A sum of one curve for each input: a slope, a bend, a wave and a step."""
     count, weights = x.shape[1], np.sqrt(_mean_square(x))
     z = standardise(x).astype(np.float32)
-    places = (rng.normal(size=(3, count)) * [[0.8], [3], [0.8]]).astype(np.float32)
+    places = np.asarray(rng.normal(size=(3, count)) * [[0.8], [3], [0.8]], np.float32)
     bend = np.abs(z - places[0])
-    wave = np.sin(z * rng.uniform(0.5, 3, count).astype(np.float32) + places[1])
+    wave = np.sin(z * np.asarray(rng.uniform(0.5, 3, count), np.float32) + places[1])
     step = np.tanh((z - places[2]) * log_uniform(rng, 1, 30))
     curves = np.hstack([z, bend, wave, step])
     sizes = np.outer([1, *rng.random(3) ** [0.5, 2, 1]], weights).reshape(-1, 1)
