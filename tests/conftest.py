@@ -11,8 +11,9 @@ from tabfm_sql import settings
 def _own_settings(monkeypatch, tmp_path):
     """No test sees the settings, or the licences and downloads, of the user or of another test."""
     monkeypatch.setattr(settings, "_given", {})
-    for name in ("ACCEPT_LICENSE", "CACHE_SIZE", "DEVICE"):
+    for name in ("ACCEPT_LICENSE", "CACHE_SIZE", "CLUSTER", "WORKERS"):
         monkeypatch.delenv(f"TABFM_SQL_{name}", raising=False)
+    monkeypatch.setenv("TABFM_SQL_DEVICE", "cpu")  # test_gpu.py has the tests for a GPU
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache"))
     monkeypatch.setenv("TABFM_SQL_HOME", str(tmp_path / "tabfm-sql-home"))
 

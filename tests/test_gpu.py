@@ -6,10 +6,15 @@ import torch
 from helpers import SMALL, make_tables, predict, random_checkpoint
 from safetensors.torch import load_file, save_file
 
-from tabfm_sql.models.tabfm import encoded, kernels
+from tabfm_sql.models.tabfm import encoded, kernels, loading
 from tabfm_sql.models.tabfm.network import Memory
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _on_gpu(_own_settings, monkeypatch):
+    monkeypatch.setenv("TABFM_SQL_DEVICE", "cuda")
 
 
 @pytest.fixture
@@ -61,7 +66,7 @@ def test_running_out_of_memory_leads_to_smaller_tiles(con, empty_cache):
     expected = predict(con, n_ensembles=8)
     empty_cache()
     torch.cuda.empty_cache()
-    allowed = torch.cuda.memory_reserved() + 1.3e9
+    allowed = torch.cuda.memory_reserved() + 3e8
     failures = torch.cuda.memory_stats()["num_ooms"]
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
@@ -72,11 +77,12 @@ def test_running_out_of_memory_leads_to_smaller_tiles(con, empty_cache):
 
 
 def test_members_that_do_not_fit_wait_in_ram(con, empty_cache, monkeypatch):
-    make_tables(con, 1000, 50)
+    make_tables(con, 2000, 50)
     expected = predict(con)
     empty_cache()
     moves, move = [], Memory.to
     monkeypatch.setattr(encoded, "free_bytes", lambda device: 0)
+    monkeypatch.setattr(loading, "free_bytes", lambda device: 5 * 10**7)
     monkeypatch.setattr(Memory, "to", lambda held, to: moves.append(to.type) or move(held, to))
     np.testing.assert_allclose(predict(con), expected, atol=0.005)
     assert moves == ["cpu"] * 4 + ["cuda"] * 4

@@ -102,15 +102,27 @@ class Frame:
 
     def sha256(self) -> str:
         """A digest of the names, the types and the rows in any order."""
-        digest, order = hashlib.sha256(), pa.array(self.order())
+        as_they_stand = self._digest()
+        if (known := _sorted_digests.get(as_they_stand)) is None:
+            if len(_sorted_digests) > 10_000:
+                _sorted_digests.clear()
+            known = _sorted_digests[as_they_stand] = self.take(self.order())._digest()
+        return known
+
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
         for column in self.columns.values():
-            ordered = column.values.take(order)
-            values = ordered.drop_null()  # what lies under a NULL is arbitrary
+            # What lies under a NULL, or outside a slice, is arbitrary.
+            values = pa.concat_arrays([column.values.drop_null()])
             digest.update(repr((column.key, column.sql_type)).encode())
-            digest.update(np.packbits(np.asarray(ordered.is_valid())).tobytes())
+            digest.update(np.packbits(np.asarray(column.values.is_valid())).tobytes())
             if pa.types.is_large_string(values.type):
-                digest.update(np.asarray(pc.binary_length(values)).tobytes())
-                digest.update("".join(values.to_pylist()).encode())
+                lengths = np.asarray(pc.binary_length(values))
+                digest.update(lengths.tobytes())
+                digest.update(values.buffers()[2][: lengths.sum()])
             elif len(values):
                 digest.update(values.buffers()[1][: len(values) * values.type.byte_width])
         return digest.hexdigest()
+
+
+_sorted_digests: dict[str, str] = {}  # sorting a context again would cost more than a cached answer

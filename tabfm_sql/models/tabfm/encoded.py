@@ -27,6 +27,7 @@ T = TypeVar("T")
 UNCHECKED_BYTES = 4 * 10**6  # a context this small is encoded without asking how much is free
 # Members and query rows are batched until one tensor of their cells has this many numbers.
 BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 28}
+WORKING_BYTES = 20  # for each of those numbers, at the peak of a pass
 FEW_ROWS = 16  # up to here, launching a GPU's kernels takes longer than running them
 GPU_ROWS = 128  # a GPU's batches are padded to a multiple of this, so that their shapes repeat
 HOST = torch.device("cpu")
@@ -80,30 +81,24 @@ class _Pass:
         self._what = f"A context of {rows:,} rows and {width:,} columns with {members} members"
         per_row = (width + config.row_num_cls) * config.embed_dim
         self._batch_rows = BATCH_NUMBERS[device.type] // per_row
-        together = self._batch_rows // rows
-        each = config.memory_numbers(rows, width) * placement.dtype.itemsize
-        needed = members * each + 20 * max(rows, min(self._batch_rows, 2048 * members)) * per_row
-        self._network = self._load(placement, needed, each, members, 20 * rows * per_row)
-        is_tight = device != HOST and needed + 20 * members * rows * per_row > free_bytes(device)
-        self._groups = list(even_slices(members, 1 if is_tight else together))
-        self.memories: list[Memory] = []
-        for group in self._groups:
-            held = self._run(partial(self._encode, Examples(*(part[group] for part in examples))))
-            if is_tight and free_bytes(device) < 2 * each + 20 * rows * per_row:
-                held = held.to(HOST)
-            self.memories.append(held)
-
-    def _load(
-        self, placement: Placement, needed: int, each: int, members: int, least_work: int
-    ) -> TabFM:
-        if members * each <= UNCHECKED_BYTES:
-            return resident(placement, 0, self._what)
+        kept = config.memory_numbers(rows, width) * placement.dtype.itemsize  # by one member
+        working = WORKING_BYTES * per_row * max(rows, min(self._batch_rows, 2048 * members))
+        needed = members * kept + working if members * kept > UNCHECKED_BYTES else 0
+        least = kept + WORKING_BYTES * per_row * rows
+        may_spill = device != HOST and needed > 0 and members * kept < memory.free_bytes()
         try:
-            return resident(placement, needed, self._what)
+            self._network = resident(placement, needed, self._what)
+            spills = False
         except LimitError:
-            if self._device == HOST or members * each > memory.free_bytes():
+            if not may_spill:
                 raise
-            return resident(placement, each + least_work, self._what)
+            self._network, spills = resident(placement, least, self._what), True
+        self.memories: list[Memory] = []
+        while (done := sum(len(held.is_category) for held in self.memories)) < members:
+            rest = Examples(*(part[done : done + 1 if spills else None] for part in examples))
+            held = self._run(partial(self._encode, rest))
+            self.memories.append(held.to(HOST) if spills and free_bytes(device) < least else held)
+            del held
 
     def score(self, x: np.ndarray) -> np.ndarray:
         rows = x.shape[1]
@@ -119,7 +114,7 @@ class _Pass:
         recording = None
         if x.shape[1] == FEW_ROWS and all(held.is_category.is_cuda for held in self.memories):
             if self in _recorded:
-                work = partial(_score_all, self._network, self._groups, self.memories, FEW_ROWS)
+                work = partial(_score_all, self._network, self.memories, self._batch_rows)
                 recording = _recorded[self] or Recording(work, self._device)
             _recorded.clear()
             _recorded[self] = recording
@@ -130,12 +125,14 @@ class _Pass:
         return out.to(HOST, non_blocking=True), torch.cuda.current_stream().record_event()
 
     def _encode(self, examples: Examples) -> Memory:
-        return self._network.encode(*(torch.from_numpy(part).to(self._device) for part in examples))
+        """As many of the first members as fit in one batch."""
+        members, rows, _ = examples.x.shape
+        first = next(even_slices(members, self._batch_rows // self._divisor // rows))
+        parts = (torch.from_numpy(part[first]).to(self._device) for part in examples)
+        return self._network.encode(*parts)
 
     def _score(self, x: Tensor) -> Tensor:
-        together = -(-len(x) // len(self._groups))
-        rows = self._batch_rows // together // self._divisor
-        return _score_all(self._network, self._groups, self.memories, rows, x)
+        return _score_all(self._network, self.memories, self._batch_rows // self._divisor, x)
 
     def _run(self, work: Callable[[], T]) -> T:
         """One pass of the network. Running out of GPU memory leads to smaller tiles."""
@@ -155,12 +152,11 @@ class _Pass:
         )
 
 
-def _score_all(
-    network: TabFM, groups: list[slice], memories: list[Memory], most_rows: int, x: Tensor
-) -> Tensor:
-    def score(group: slice, held: Memory) -> Tensor:
+def _score_all(network: TabFM, memories: list[Memory], most_rows: int, x: Tensor) -> Tensor:
+    def score(views: Tensor, held: Memory) -> Tensor:
         held = held if held.is_category.device == x.device else held.to(x.device)
-        parts = even_slices(x.shape[1], most_rows)
-        return torch.cat([network.score(x[group, rows], held) for rows in parts], dim=1)
+        parts = even_slices(x.shape[1], most_rows // len(views))
+        return torch.cat([network.score(views[:, rows], held) for rows in parts], dim=1)
 
-    return torch.cat([score(group, held) for group, held in zip(groups, memories, strict=True)])
+    groups = x.split([len(held.is_category) for held in memories])
+    return torch.cat([score(*pair) for pair in zip(groups, memories, strict=True)])
