@@ -18,9 +18,9 @@ from tabfm_sql.options import sql_value
 from tabfm_sql.prediction import call as calls
 
 
-def connect():
+def connect(*database):
     logging.getLogger("tabfm_sql").setLevel(logging.ERROR)
-    con = tabfm_sql.connect()
+    con = tabfm_sql.connect(*database)
     con.execute("SET enable_progress_bar = false")
     return con
 
