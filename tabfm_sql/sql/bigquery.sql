@@ -9,7 +9,7 @@ CREATE TEMP MACRO tabfm_sql_for(function_name, model, relations, options) AS mod
 
 CREATE MACRO IF NOT EXISTS ai.predict(
     training, prediction,
-    label_col := '$label_col', n_ensembles := $n_ensembles, model := 'tabfm-mini'
+    label_col := '$label_col', n_ensembles := NULL, model := 'tabfm-mini'
 ) AS TABLE
 FROM query(tabfm_sql_for(
     'AI.PREDICT', model, {a: training, b: prediction},
