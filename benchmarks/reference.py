@@ -75,13 +75,19 @@ def load_reference(folder: Path | str, task: str, dtype: str, device: str = "cpu
 
 
 def reference_predict(
-    network, context: pd.DataFrame, query: pd.DataFrame, members: int, seed: int = 42
+    network,
+    context: pd.DataFrame,
+    query: pd.DataFrame,
+    members: int,
+    seed: int = 42,
+    ensemble: bool = False,
 ) -> np.ndarray:
     """[rows, classes] probabilities in the classes' sorted order, or [rows] amounts."""
     from tabfm import TabFMClassifier, TabFMRegressor
 
     kind = TabFMClassifier if network.is_classifier else TabFMRegressor
-    model = kind(network, n_estimators=members, random_state=seed, cat_encoder_mode="alphabetical")
+    make = kind.ensemble if ensemble else kind
+    model = make(network, n_estimators=members, random_state=seed, cat_encoder_mode="alphabetical")
     features = context.drop(columns="label")
     model.fit(features, context["label"].to_numpy())
     predict = model.predict_proba if network.is_classifier else model.predict

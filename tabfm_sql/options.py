@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
@@ -15,6 +15,7 @@ from tabfm_sql.limits import MAX_MEMBERS
 from tabfm_sql.names import fold, quote_text
 
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
+MEMBERS, PRESET_MEMBERS = 4, 32
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
 
 
@@ -111,8 +112,17 @@ class Options:
         _one_of("classification", "regression"),
         "`'classification'` or `'regression'`. Default: from the label",
     )
-    n_ensembles: int = _option(
-        4, _whole(1, MAX_MEMBERS), "Ensemble members. Time and memory grow in proportion"
+    n_ensembles: int | None = _option(
+        None,
+        _whole(1, MAX_MEMBERS),
+        f"Ensemble members. Time and memory grow in proportion. Default: {MEMBERS}, "
+        f"or {PRESET_MEMBERS} with `ensemble`",
+    )
+    ensemble: bool | None = _option(
+        None,
+        _switch,
+        "Use [Google's heavier preset](#the-ensemble-preset) on a TabFM checkpoint. "
+        "Default: only for `'tabfm-ensemble'`",
     )
     seed: int = _option(42, _whole(0, 2**63 - 1), "Seeds the members and every other random choice")
     precision: str = _option(
@@ -183,6 +193,10 @@ class Options:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     @property
+    def members(self) -> int:
+        return self.n_ensembles or (PRESET_MEMBERS if self.ensemble else MEMBERS)
+
+    @property
     def not_null(self) -> list[str]:
         """The columns that a context row needs a value in."""
         return [self.label_col, *(self.partition_by or ()), *filter(None, [self.time_col])]
@@ -194,8 +208,8 @@ class Options:
 
     def for_fitting(self) -> Options:
         """Without what has no bearing on how a given support is encoded."""
-        kept = ("label_col", "features", "categorical", "n_ensembles", "seed", "precision")
-        return replace(Options(), **{name: getattr(self, name) for name in kept})
+        kept = ("label_col", "features", "categorical", "n_ensembles", "ensemble", "seed")
+        return Options(precision=self.precision, **{name: getattr(self, name) for name in kept})
 
     def _check_together(self) -> None:
         for name in ("as_of", "half_life"):

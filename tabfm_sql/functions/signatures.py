@@ -10,7 +10,7 @@ DEFAULTS = {o.name: UNSET if o.metadata["guards"] else o.default for o in fields
 
 _COLUMNS = ["label_col", "features", "exclude", "categorical", "task"]
 _SUPPORT = ["seed", "max_context", "support", "partition_by", "time_col", "as_of", "half_life"]
-_FITTING = [*_COLUMNS, "n_ensembles", "precision", *_SUPPORT]
+_FITTING = [*_COLUMNS, "n_ensembles", "ensemble", "precision", *_SUPPORT]
 
 OPTIONS_OF = {
     "AI_PREDICT": [*_FITTING, "calibrate", "coverage", "explain", "provenance"],

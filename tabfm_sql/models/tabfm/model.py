@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from tabfm_sql.errors import ArgumentError
 from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.features.plan import Inputs
-from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.sources import CONFIG, TASKS, WEIGHTS, HubRepo, Source
 from tabfm_sql.models.wide import MAX_COLUMNS
+from tabfm_sql.names import quote_text
 from tabfm_sql.options import Options
 
 
@@ -25,6 +27,7 @@ class TabFMModel:
     is_light: bool = False
     sampled_width: int = MAX_COLUMNS  # how many columns a member reads of a wider table
     license: str | None = None
+    ensemble: bool = False  # the default of the option of that name
 
     def offline(self) -> TabFMModel:
         if isinstance(self.source, HubRepo):
@@ -63,7 +66,17 @@ class TabFMModel:
         from tabfm_sql.models.tabfm.ensemble import fit_ensemble
 
         checkpoint = self.checkpoint(CLASSIFICATION if target.classes else REGRESSION)
+        if options.ensemble is None:
+            options = replace(options, ensemble=self.ensemble)
         return fit_ensemble(checkpoint, inputs, target, options, self.sampled_width)
+
+
+def check_ensemble(model: Model, options: Options) -> None:
+    if options.ensemble and not isinstance(model, TabFMModel):
+        raise ArgumentError(
+            f"ensemble := true is a preset for TabFM checkpoints, and {quote_text(model.name)} is "
+            "not one. Leave ensemble out, or use a model such as 'tabfm-mini'."
+        )
 
 
 @cache

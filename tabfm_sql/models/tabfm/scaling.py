@@ -24,7 +24,8 @@ class Scaler:
         self._powers = best_powers(z) if power else None
         if self._powers is not None:
             z = yeo_johnson(z, self._powers)
-            self._power_mean, self._power_scale = z.mean(0), np.maximum(z.std(0), 1e-150)
+            self._power_mean = z.mean(0)
+            self._power_scale = np.where(deviation > 0, np.maximum(z.std(0), 1e-150), 1)
             z = (z - self._power_mean) / self._power_scale
         low, high = _fences(z, np.ones(z.shape, bool))
         self._low, self._high = _fences(z, (z >= low) & (z <= high))
