@@ -13,7 +13,8 @@ import tabfm_sql
 class Plugin(BasePlugin):
     def initialize(self, plugin_config: dict[str, Any]) -> None:
         # The profile's DuckDB settings are in there too.
-        self._settings = {name: plugin_config.get(name) for name in ("device", "cache_size")}
+        names = ("device", "cache_size", "cluster")
+        self._settings = {name: plugin_config.get(name) for name in names}
 
     def configure_connection(self, conn: duckdb.DuckDBPyConnection) -> None:
         """Each of dbt's threads works on a cursor of this connection."""

@@ -8,10 +8,10 @@ from importlib.metadata import version
 import duckdb
 
 import tabfm_sql
-from tabfm_sql import memory
+from tabfm_sql import memory, settings
 from tabfm_sql.cache import CACHE
 from tabfm_sql.demo import PENGUINS
-from tabfm_sql.errors import CheckpointError
+from tabfm_sql.errors import CheckpointError, TabFMError
 from tabfm_sql.models.registry import TABFM_1_0
 from tabfm_sql.models.tabfm.loading import choose_device, free_bytes
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
@@ -48,9 +48,22 @@ def run_doctor() -> bool:
     print(f"Device: {device}, {memory.show_bytes(free_bytes(device))} free", end="; ")
     print(f"large models use {'bf16' if has_fast_bf16(device) else 'fp32'} products by default")
     print(f"Cache for encoded contexts: {memory.show_bytes(CACHE.budget)}")
+    if settings.cluster() and not _check_cluster():
+        return False
     with tabfm_sql.connect() as con:
         print(con.sql("SELECT name, commercial_use, size_bytes, downloaded FROM AI_MODELS()"))
         return all([_check_mini(con), *(_check_recorded(con, task) for task in RECORDED)])
+
+
+def _check_cluster() -> bool:
+    try:
+        from tabfm_sql.cluster.team import team  # needs Ray
+
+        workers = team().statuses()
+    except TabFMError as error:
+        return _report(False, str(error))
+    where = f"{len(workers)} {workers[0]['device'].upper()} workers at {settings.cluster()}"
+    return _report(True, f"The network runs on {where}")
 
 
 def _check_mini(con: duckdb.DuckDBPyConnection) -> bool:

@@ -21,7 +21,7 @@ def configure(
     if cache_size is not None:
         _given["cache_size"] = str(_parse_size(str(cache_size)))
     if cluster is not None:
-        _given["cluster"] = cluster
+        _given["cluster"] = _parse_cluster(cluster.strip())
 
 
 def device() -> str:
@@ -35,17 +35,30 @@ def cache_size() -> int | None:
     return _parse_size(text) if text else None
 
 
+def cluster() -> str | None:
+    """The address of the Ray cluster that runs the network, or None for this machine."""
+    return _parse_cluster(_read("cluster")) or None
+
+
+def workers() -> int | None:
+    """The most workers of the cluster to use."""
+    text = _read("workers")
+    if text and not re.fullmatch("[1-9][0-9]*", text):
+        raise ArgumentError(f"TABFM_SQL_WORKERS must be a positive whole number, not {text!r}.")
+    return int(text) if text else None
+
+
 def license_accepted() -> bool:
     return _read("accept_license").lower() in ("1", "true", "yes")
 
 
 def home() -> Path:
-    """Where licence acceptances are kept."""
+    """Where licence acceptances are kept, and a cluster's nodes keep the weights that they get."""
     return Path(_read("home") or "~/.cache/tabfm-sql").expanduser()
 
 
 def _read(name: str) -> str:
-    return _given.get(name) or os.environ.get(f"TABFM_SQL_{name.upper()}", "").strip()
+    return _given.get(name, os.environ.get(f"TABFM_SQL_{name.upper()}", "").strip())
 
 
 def _parse_device(text: str) -> str:
@@ -54,6 +67,16 @@ def _parse_device(text: str) -> str:
             f"device (TABFM_SQL_DEVICE) must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {text!r}."
         )
     return text.lower()
+
+
+def _parse_cluster(text: str) -> str:
+    match = re.fullmatch(r"|auto|(?:ray://)?(?:\w[\w.-]*|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", text)
+    if not match or not 0 < int(match[1] or 1) < 2**16:
+        raise ArgumentError(
+            "cluster (TABFM_SQL_CLUSTER) must be a Ray address, such as 'ray://head:10001', "
+            f"'head:6379' or 'auto', not {text!r}."
+        )
+    return text
 
 
 def _parse_size(text: str) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tabfm_sql import activity
+from tabfm_sql import activity, settings
 from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
@@ -16,10 +16,10 @@ from tabfm_sql.models.many_classes import CoarseToFine
 from tabfm_sql.models.tabfm.blend import Blend, Mean
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.derived import Derived
-from tabfm_sql.models.tabfm.encoded import Encoded
+from tabfm_sql.models.tabfm.encoded import Encoded, Examples
 from tabfm_sql.models.tabfm.kernels import even_slices
 from tabfm_sql.models.tabfm.members import draw_members, sample_columns
-from tabfm_sql.models.tabfm.panel import Panel, Scaled
+from tabfm_sql.models.tabfm.panel import Panel, Scaled, Scorer
 from tabfm_sql.models.tabfm.scaling import Scaler
 from tabfm_sql.models.wide import MAX_COLUMNS, Summary
 from tabfm_sql.options import Options
@@ -36,6 +36,14 @@ def fit_ensemble(
     if target.classes > checkpoint.config.max_classes:
         return CoarseToFine(fit, checkpoint.config.max_classes, inputs, target)
     return fit(inputs, target)
+
+
+def _encoder() -> Callable[[Checkpoint, str, Examples], Scorer]:
+    if settings.cluster() is None:
+        return Encoded
+    from tabfm_sql.cluster.remote import RemoteEncoded  # needs Ray
+
+    return RemoteEncoded
 
 
 class Ensemble:
@@ -67,7 +75,7 @@ class Ensemble:
         self._scalers = {power: Scaler(x, power) for power in {m.power for m in members}}
         self._per_row = sum(len(m.columns) + 2 * (target.classes or 1) for m in members)
 
-        encode = partial(Encoded, checkpoint, options.precision)
+        encode = partial(_encoder(), checkpoint, options.precision)
         is_category = np.pad(inputs.is_category, (0, x.shape[1] - width))
         panel = partial(Panel, encode, members, is_category, target.classes)
         context = self._scaled(x)

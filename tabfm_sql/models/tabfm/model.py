@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from tabfm_sql import settings
 from tabfm_sql.errors import ArgumentError
 from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.features.plan import Inputs
@@ -35,10 +36,11 @@ class TabFMModel:
         return self
 
     def version(self, task: str) -> Hashable:
+        """With the cluster, since a context is encoded either there or here."""
         if isinstance(self.source, HubRepo):
             self.source.check_license()
-            return self.source.pinned(task)
-        return self.checkpoint(task)
+            return self.source.pinned(task), settings.cluster()
+        return self.checkpoint(task), settings.cluster()
 
     def checkpoint(self, task: str) -> Checkpoint:
         """Downloads it if need be."""

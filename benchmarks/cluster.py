@@ -1,0 +1,48 @@
+"""Two one-thread Ray workers against one, and against one local thread, at TabFM 1.1's shape."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import connect, predict, print_header, print_row, store, timed
+from benchmarks.reference import SHAPES, STORED_AS, mixed_table, random_checkpoint
+from tabfm_sql import settings
+from tabfm_sql.cluster.local import local_cluster
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--context", type=int, default=200)
+    parser.add_argument("--query", type=int, default=300)
+    arguments = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
+    table = mixed_table(arguments.context + arguments.query, columns=10, classes=3)
+    con = connect()
+    store(con, context=table[: arguments.context], query=table[arguments.context :])
+
+    with tempfile.TemporaryDirectory() as folder, local_cluster(cpus=2) as cluster:
+        random_checkpoint(Path(folder), SHAPES["1.1"], ["classification"], STORED_AS["1.1"])
+        print_header("Where", "New context, s", "Speed-up", "Cached, s", "Speed-up", "Difference")
+        one = None
+        for where, address, workers in [
+            ("One worker", cluster.head, "1"),
+            ("Two workers", cluster.head, "2"),
+            ("No cluster", "", ""),
+        ]:
+            settings.configure("cpu", cluster=address)
+            os.environ["TABFM_SQL_WORKERS"] = workers
+            predict(con, "FROM context LIMIT 20", "FROM query LIMIT 1", folder)  # loads the weights
+            probs, new = timed(predict, con, model=folder)
+            _, cached = timed(predict, con, model=folder)
+            one = one or (probs, new, cached)
+            difference = np.abs(probs - one[0]).max()
+            print_row(where, new, one[1] / new, cached, one[2] / cached, difference)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+"""This process's one connection to Ray. No wait here outlasts an interrupt, or a lost cluster."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Collection
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+from urllib.parse import urlsplit
+
+from tabfm_sql import activity, settings
+from tabfm_sql.cluster.environment import KEEP_LOOPBACK, defaults
+from tabfm_sql.errors import TabFMError
+
+ANSWER_SECONDS = 4  # that a live cluster may take to answer
+CHECK_SECONDS = 2  # between checks that it is still there, while we wait for it
+# How every gRPC connection starts, and the fourth byte of the server's answer.
+_GREETING, _SETTINGS_FRAME = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
+
+_VARIABLES = KEEP_LOOPBACK | {
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a call without a connection starts a cluster right here
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # the signals are the host program's
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the current folder
+    # Ray would try to connect for minutes.
+    "RAY_gcs_server_port_wait_time_s": "1",
+    "RAY_py_gcs_connect_timeout_s": str(ANSWER_SECONDS),
+    "RAY_gcs_server_request_timeout_seconds": str(ANSWER_SECONDS),
+    "RAY_CLIENT_RECONNECT_GRACE_PERIOD": str(ANSWER_SECONDS),
+    # Ray would end this process a minute after the cluster has stopped.
+    "RAY_gcs_rpc_server_reconnect_timeout_s": str(10**6),
+}
+
+
+class ClusterError(TabFMError):
+    """The cluster cannot be reached, or cannot do the work."""
+
+
+try:
+    with defaults(_VARIABLES):
+        import ray
+except ModuleNotFoundError as error:
+    raise ClusterError(
+        'A cluster is set (TABFM_SQL_CLUSTER), which needs Ray: pip install "tabfm-sql[ray]".'
+    ) from error
+
+
+class Connection:
+    def __init__(self, address: str, before: Connection | None) -> None:
+        self.address, self.lost = address, False
+        self._head = None if address == "auto" else address
+        self.check()
+        if before and before._is_ours:
+            before.lost, before._is_ours = True, False
+            ray.shutdown()
+        self._is_ours = not ray.is_initialized()
+        if self._is_ours:
+            self._join()
+        elif address != "auto" and not _is_joined_at(address):
+            raise self.refusal(
+                "is not the one that this process has joined with ray.init",
+                "Call ray.shutdown() first, or set cluster to 'auto'",
+            )
+        if self._head is None and not ray.util.client.ray.is_connected():
+            self._head = ray.get_runtime_context().gcs_address
+
+    def serves(self, address: str) -> bool:
+        return address == self.address and not self.lost and ray.is_initialized()
+
+    def check(self) -> None:
+        """Refuses unless the head answers. Ray's own calls would wait for it without end."""
+        if self._head and (silence := _why_unreachable(self._head)):
+            self.lost = True
+            raise self.refusal(
+                f"cannot be reached ({silence})",
+                "Start it, or unset cluster (TABFM_SQL_CLUSTER) to predict on this machine",
+            )
+
+    def next_ended(self, tasks: Collection[Future], seconds: float = math.inf) -> Future | None:
+        """None once the time is up."""
+        started = checked = time.monotonic()
+        while time.monotonic() - started < seconds:
+            ended = wait(tasks, activity.LOOK_SECONDS, FIRST_COMPLETED).done
+            activity.pulse()
+            if ended:
+                return ended.pop()
+            if time.monotonic() - checked > CHECK_SECONDS:
+                self.check()
+                checked = time.monotonic()
+        return None
+
+    def refusal(self, cause: str, fix: str) -> ClusterError:
+        return ClusterError(f"The Ray cluster at '{self.address}' {cause}. {fix}.")
+
+    def _join(self) -> None:
+        activity.stage("joining the cluster")
+        ray._private.worker.print_to_stdstream = _print_notice
+        try:
+            with defaults(_VARIABLES):
+                ray.init(self.address, log_to_driver=False, logging_level=logging.ERROR)
+        except Exception as error:  # Ray's, gRPC's and the socket's share no base
+            ray.shutdown()
+            raise self.refusal(
+                f"could not be joined: {brief(error)}",
+                "Write host:6379 on one of its nodes and ray://host:10001 elsewhere, and use its "
+                "token and its versions of Ray and Python",
+            ) from error
+
+
+def brief(error: BaseException) -> str:
+    """The gist of one of Ray's messages, which may hold a whole traceback."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    is_traceback = any(line.lstrip().startswith("File ") for line in lines)
+    return (lines[-1] if is_traceback else " ".join(lines))[:600].rstrip(".")
+
+
+def _why_unreachable(address: str) -> str | None:
+    head = urlsplit(f"//{address.removeprefix('ray://')}")
+    try:
+        with socket.create_connection((head.hostname, head.port), ANSWER_SECONDS) as probe:
+            probe.sendall(_GREETING)
+            answer = probe.recv(4)
+    except OSError as error:
+        return error.strerror or str(error)
+    is_encrypted = os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true")
+    return None if is_encrypted or answer[3:] == _SETTINGS_FRAME else "another program has its port"
+
+
+_print = ray._private.worker.print_to_stdstream
+
+
+def _print_notice(data: dict[str, Any], ignore_prefix: bool) -> None:
+    """Ray has no setting to keep notices, as of a worker's death, out of a query's output."""
+    _print(data | {"is_err": data["is_err"] or data.get("pid") == "raylet"}, ignore_prefix)
+
+
+def _is_joined_at(address: str) -> bool:
+    if address.startswith("ray://") or ray.util.client.ray.is_connected():
+        return False
+    joined, wanted = (urlsplit(f"//{a}") for a in (ray.get_runtime_context().gcs_address, address))
+    hosts = ("127.0.0.1", socket.gethostbyname(joined.hostname or ""))
+    return joined.port == wanted.port and socket.gethostbyname(wanted.hostname or "") in hosts
+
+
+_current: Connection | None = None
+_joining = threading.Lock()
+
+
+def connection() -> Connection:
+    """To the cluster of the settings. One that was lost, or is no longer set, is left first."""
+    global _current
+    address = settings.cluster()
+    if address is None:
+        raise ClusterError("No cluster is set. Pass cluster=, or set TABFM_SQL_CLUSTER.")
+    with _joining:
+        if _current is None or not _current.serves(address):
+            _current = Connection(address, _current)
+        return _current
