@@ -11,7 +11,7 @@ import tabfm_sql
 from tabfm_sql import memory, settings
 from tabfm_sql.cache import CACHE
 from tabfm_sql.demo import PENGUINS
-from tabfm_sql.errors import CheckpointError, TabFMError
+from tabfm_sql.errors import CheckpointError
 from tabfm_sql.models.registry import TABFM_1_0
 from tabfm_sql.models.tabfm.loading import choose_device, free_bytes
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
@@ -60,9 +60,9 @@ def _check_cluster() -> bool:
         from tabfm_sql.cluster.team import team  # needs Ray
 
         workers = team().statuses()
-    except TabFMError as error:
+    except Exception as error:  # ours, or Ray's for a worker that cannot start
         return _report(False, str(error))
-    where = f"{len(workers)} {workers[0]['device'].upper()} workers at {settings.cluster()}"
+    where = f"{len(workers)} {workers[0]['device']} worker(s) at {settings.cluster()}"
     return _report(True, f"The network runs on {where}")
 
 

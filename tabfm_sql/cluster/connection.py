@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Collection
@@ -98,7 +99,6 @@ class Connection:
 
     def _join(self) -> None:
         activity.stage("joining the cluster")
-        ray._private.worker.print_to_stdstream = _print_notice
         try:
             with defaults(_VARIABLES):
                 ray.init(self.address, log_to_driver=False, logging_level=logging.ERROR)
@@ -109,6 +109,8 @@ class Connection:
                 "Write host:6379 on one of its nodes and ray://host:10001 elsewhere, and use its "
                 "token and its versions of Ray and Python",
             ) from error
+        if not ray.util.client.ray.is_connected():
+            _stop_meddling()
 
 
 def brief(error: BaseException) -> str:
@@ -130,12 +132,17 @@ def _why_unreachable(address: str) -> str | None:
     return None if is_encrypted or answer[3:] == _SETTINGS_FRAME else "another program has its port"
 
 
-_print = ray._private.worker.print_to_stdstream
+def _stop_meddling() -> None:
+    """Ends two habits of Ray's, for which it has no setting.
 
-
-def _print_notice(data: dict[str, Any], ignore_prefix: bool) -> None:
-    """Ray has no setting to keep notices, as of a worker's death, out of a query's output."""
-    _print(data | {"is_err": data["is_err"] or data.get("pid") == "raylet"}, ignore_prefix)
+    One thread prints its notices amid a query's output, and spins once the cluster has stopped.
+    And an uncaught exception is sent to the cluster first, however long that takes.
+    """
+    internals: Any = ray._private.worker
+    internals.global_worker.threads_stopped.set()
+    internals.global_worker.gcs_error_subscriber.close()
+    if sys.excepthook is internals.custom_excepthook:
+        sys.excepthook = internals.normal_excepthook
 
 
 def _is_joined_at(address: str) -> bool:

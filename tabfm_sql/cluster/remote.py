@@ -52,6 +52,7 @@ class RemoteEncoded:
             try:
                 workers = team()
                 workers.share_weights(self._checkpoint)
+                activity.stage("predicting on the cluster")
                 return self._split_among(workers).score(x)
             except (ray.exceptions.RayError, ConnectionError) as error:
                 failure = error
@@ -63,6 +64,7 @@ class RemoteEncoded:
                 raise type(cause)(f"On the cluster: {cause}")
             if cause or getattr(failure, "actor_init_failed", False):  # it would fail again
                 break
+            activity.log.info("The cluster failed a batch, which is done again: %s", failure)
         raise connection().refusal(
             f"could not do the work: {brief(failure)}",
             "Each of its nodes needs tabfm-sql, and memory for the weights and the context",
