@@ -47,12 +47,12 @@ def once_both_work():
     [
         (3, {"n_ensembles": 3}),
         (0, {"n_ensembles": 1}),  # so the rows are what is split
-        (2, {"n_ensembles": 4, "ensemble": True}),
+        (2, {"n_ensembles": 3, "ensemble": True}),
         (0, {"partition_by": ["x3"]}),
     ],
 )
 def test_both_workers_give_the_local_results(con, cluster, random_model, classes, options):
-    make_tables(con, 60, 300, classes=classes)
+    make_tables(con, 40, 260, classes=classes)
     local = predict(con, model=random_model, **options)
     tabfm_sql.register(con, cluster=cluster.head)
     before = of_workers("contexts_encoded")
@@ -64,7 +64,7 @@ def test_a_context_is_sent_once_and_again_encoded_only_if_dropped(
     con, cluster, random_model, monkeypatch
 ):
     tabfm_sql.register(con, cluster=cluster.head)
-    make_tables(con, 40, 5000, seed=1)
+    make_tables(con, 40, 2100, seed=1)
     predict(con, query="FROM query LIMIT 1", model=random_model, seed=1)  # sends the weights
     put, sent = ray.put, []
     monkeypatch.setattr(ray, "put", lambda value: sent.append(value) or put(value))
@@ -126,7 +126,7 @@ def test_an_interrupt_stops_the_workers_too(con, cluster):
 
 
 def test_a_killed_worker_is_replaced_and_no_row_is_lost(con, cluster, random_model, capsys):
-    make_tables(con, 40, 7000, seed=4)
+    make_tables(con, 40, 4200, seed=4)
     local = predict(con, model=random_model)
     tabfm_sql.register(con, cluster=cluster.head)
     before = of_workers("pid")

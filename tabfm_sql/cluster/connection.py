@@ -58,7 +58,7 @@ class Connection:
         if before and before._is_ours:
             before.lost, before._is_ours = True, False
             ray.shutdown()
-        self._is_ours = not ray.is_initialized()
+        self._is_ours: bool = not ray.is_initialized()
         if self._is_ours:
             self._join()
         elif address != "auto" and not _is_joined_at(address):
@@ -123,7 +123,7 @@ def brief(error: BaseException) -> str:
 def _why_unreachable(address: str) -> str | None:
     head = urlsplit(f"//{address.removeprefix('ray://')}")
     try:
-        with socket.create_connection((head.hostname, head.port), ANSWER_SECONDS) as probe:
+        with socket.create_connection((head.hostname, head.port or 0), ANSWER_SECONDS) as probe:
             probe.sendall(_GREETING)
             answer = probe.recv(4)
     except OSError as error:

@@ -36,7 +36,7 @@ class RemoteEncoded:
     ) -> None:
         task = "classification" if checkpoint.config.is_classifier else "regression"
         self._checkpoint = checkpoint
-        self._whole = Context(weights.name_of(checkpoint), task, precision, tuple(examples))
+        self._whole = Context(weights.name_of(checkpoint), task, precision, examples)
         self._lock = threading.Lock()
         self._split: _Split | None = None
 

@@ -16,8 +16,6 @@ from tabfm_sql.models.many_classes import CoarseToFine
 from tabfm_sql.models.tabfm.blend import Blend, Mean
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.derived import Derived
-from tabfm_sql.models.tabfm.encoded import Encoded, Examples
-from tabfm_sql.models.tabfm.kernels import even_slices
 from tabfm_sql.models.tabfm.members import draw_members, sample_columns
 from tabfm_sql.models.tabfm.panel import Panel, Scaled, Scorer
 from tabfm_sql.models.tabfm.scaling import Scaler
@@ -38,12 +36,15 @@ def fit_ensemble(
     return fit(inputs, target)
 
 
-def _encoder() -> Callable[[Checkpoint, str, Examples], Scorer]:
-    if settings.cluster() is None:
-        return Encoded
-    from tabfm_sql.cluster.remote import RemoteEncoded  # needs Ray
+def _encode(checkpoint: Checkpoint, precision: str, *examples: np.ndarray) -> Scorer:
+    """One way needs Ray and the other torch, and each is slow to import."""
+    if settings.cluster():
+        from tabfm_sql.cluster.remote import RemoteEncoded
 
-    return RemoteEncoded
+        return RemoteEncoded(checkpoint, precision, examples)
+    from tabfm_sql.models.tabfm.encoded import Encoded, Examples
+
+    return Encoded(checkpoint, precision, Examples(*examples))
 
 
 class Ensemble:
@@ -75,7 +76,7 @@ class Ensemble:
         self._scalers = {power: Scaler(x, power) for power in {m.power for m in members}}
         self._per_row = sum(len(m.columns) + 2 * (target.classes or 1) for m in members)
 
-        encode = partial(_encoder(), checkpoint, options.precision)
+        encode = partial(_encode, checkpoint, options.precision)
         is_category = np.pad(inputs.is_category, (0, x.shape[1] - width))
         panel = partial(Panel, encode, members, is_category, target.classes)
         context = self._scaled(x)
@@ -99,7 +100,8 @@ class Ensemble:
         as_bytes = x.view(f"V{x.strides[0]}")[:, 0]
         _, first, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
         predicted = np.empty((len(first), self._outputs))
-        for rows in even_slices(len(first), MAX_VIEW_NUMBERS // self._per_row):
+        batches = -(-len(first) * self._per_row // MAX_VIEW_NUMBERS)
+        for rows in np.array_split(np.arange(len(first)), batches) if batches else ():
             distinct = x[first[rows]]
             for widen in self._widenings:
                 distinct = widen(distinct)

@@ -8,7 +8,6 @@ from typing import Protocol
 import numpy as np
 
 from tabfm_sql.arrays import Flags, Floats
-from tabfm_sql.models.tabfm.encoded import Examples
 from tabfm_sql.models.tabfm.members import Member
 
 Scaled = dict[bool, np.ndarray]  # [rows, columns] float32, by Member.power
@@ -24,7 +23,7 @@ class Scorer(Protocol):
 class Panel:
     def __init__(
         self,
-        encode: Callable[[Examples], Scorer],
+        encode: Callable[[np.ndarray, np.ndarray, np.ndarray], Scorer],  # takes encoded.Examples
         members: Sequence[Member],
         is_category: Flags,
         classes: int,
@@ -42,8 +41,8 @@ class Panel:
             group = [members[place] for place in places]
             labels = [(y + m.shift) % classes if classes else y.astype(np.float32) for m in group]
             categories = is_category[[member.columns for member in group]]
-            examples = Examples(self._views(places, context), np.stack(labels), categories)
-            self._groups.append((places, encode(examples)))
+            scorer = encode(self._views(places, context), np.stack(labels), categories)
+            self._groups.append((places, scorer))
 
     @property
     def nbytes(self) -> int:
