@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,3 +86,10 @@ def test_the_option_is_checked_and_recorded(con):
     sql = call("AI_PREDICT", "tabfm-mini", "context", "query", **options)
     [(recorded,)] = con.execute(f"SELECT predicted_label_provenance.options FROM {sql}").fetchall()
     assert json.loads(recorded)["ensemble"] is True
+
+
+def test_a_model_that_is_no_tabfm_checkpoint_is_refused(con, monkeypatch):
+    monkeypatch.setitem(registry.NAMED, "other", SimpleNamespace(name="other"))
+    make_tables(con, 12, 1, 3)
+    sql = call("AI_EVALUATE", ["tabfm-mini", "other"], "context", ensemble=True)
+    refused(con, sql, "'other' is not one", "Leave ensemble out")

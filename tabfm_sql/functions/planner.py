@@ -20,6 +20,7 @@ from tabfm_sql.functions.relations import relation_sql
 from tabfm_sql.functions.request import Request
 from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.models.registry import find_model
+from tabfm_sql.models.tabfm.model import check_ensemble
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import UNSET, Options
 from tabfm_sql.support.pool import GROUP, PARTITION, STRATEGY, WEIGHT
@@ -35,7 +36,7 @@ def plan(*arguments: pa.Array) -> str:
         raise ArgumentError("as_of must be a date or a timestamp in the years 1 to 9999.") from None
     names = _model_names(model, several=function == "AI_EVALUATE")
     for name in names:
-        find_model(name, external)
+        check_ensemble(find_model(name, external), Options.parse(given))
     request = Request(names, Options.parse(given), external, function == "AI.PREDICT")
     context = ContextSql(request, relation_sql(relations["a"], "context_query"), caller)
     match function:
