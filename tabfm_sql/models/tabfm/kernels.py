@@ -166,7 +166,7 @@ def tiled(
             if out is None:
                 length = result.shape[1] if whole_sequences else tokens
                 out = result.new_empty(batch, length, *result.shape[2:])
-            out[items, part] = result
+            out[items, slice(None) if whole_sequences else part] = result
     assert out is not None
     return out
 
