@@ -17,8 +17,8 @@ from tabfm_sql.cluster.local import local_cluster
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--context", type=int, default=200)
-    parser.add_argument("--query", type=int, default=300)
+    parser.add_argument("--context", type=int, default=100)
+    parser.add_argument("--query", type=int, default=100)
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     table = mixed_table(arguments.context + arguments.query, columns=10, classes=3)
