@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from benchmarks.harness import connect, predict, print_header, print_row, store,
 from benchmarks.reference import SHAPES, STORED_AS, mixed_table, random_checkpoint
 from tabfm_sql import settings
 from tabfm_sql.cluster.local import local_cluster
+
+MANY_ROWS = 10 * 2048
 
 
 def main() -> None:
@@ -42,6 +45,22 @@ def main() -> None:
             one = one or (probs, new, cached)
             difference = np.abs(probs - one[0]).max()
             print_row(where, new, one[1] / new, cached, one[2] / cached, difference)
+        callers_cost(con, cluster, Path(folder) / "tiny")
+
+
+def callers_cost(con, cluster, folder: Path) -> None:
+    """What the caller spends on each row, which no number of workers takes off it."""
+    shape = dict.fromkeys(SHAPES["1.1"], 1) | {"embed_dim": 4, "max_classes": 10}
+    model = str(random_checkpoint(folder, shape, ["classification"]))
+    table = mixed_table(100 + MANY_ROWS, columns=20, classes=3)
+    store(con, context=table[:100], query=table[100:])
+    settings.configure(cluster=cluster.head)
+    print_header("Members", "Rows for each second of the caller's CPU")
+    for members in (4, 32):
+        predict(con, query="FROM query LIMIT 1", model=model, n_ensembles=members)
+        started = time.process_time()
+        predict(con, model=model, n_ensembles=members)
+        print_row(members, MANY_ROWS / (time.process_time() - started))
 
 
 if __name__ == "__main__":

@@ -20,14 +20,15 @@ os.environ["OMP_NUM_THREADS"] = "1"  # for each worker, and for this process to 
 TABLES = """
     CREATE TABLE trips AS
     SELECT range AS id, 1 + hash(range, 1) % 400 / 10 AS km, hash(range, 2) % 24 AS hour,
-        hash(range, 3) % 1000 / 100 AS rain_mm, km + 2 * rain_mm + 10 * (hour > 16) > 35 AS late
+        hash(range, 3) % 1000 / 100 AS rain_mm, km + 2 * rain_mm + hour / 2 > 35 AS late
     FROM range(9000);
     CREATE TABLE past AS FROM trips WHERE id < 500;
     CREATE TABLE planned AS SELECT * EXCLUDE late FROM trips WHERE id >= 500;
 """
 PREDICT = """
     SELECT id, predicted_late_probs[true]
-    FROM AI_PREDICT('tabfm-mini', 'past', ?, label_col := 'late', precision := 'fp32')
+    FROM AI_PREDICT('tabfm-mini', 'past', ?, label_col := 'late', exclude := 'id',
+        precision := 'fp32')
 """
 
 
