@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tabfm_sql.reporting import Report
 
 __version__ = "0.1.0"
-__all__ = ["connect", "register", "report"]
+__all__ = ["connect", "register", "register_model", "report"]
 
 
 def connect(
@@ -50,6 +50,19 @@ def register(
 
     settings.configure(device, cache_size, cluster)
     return add_functions(con)
+
+
+def register_model(name: str, *, classifier: Any = None, regressor: Any = None) -> None:
+    """Make scikit-learn estimators a model, for every connection of the process.
+
+    >>> tabfm_sql.register_model("forest", classifier=RandomForestClassifier())
+    >>> con.sql("FROM AI_PREDICT('forest', 'customers', 'prospects', label_col := 'churned')")
+
+    They are copied, and the copies are fitted. Registering a name again replaces its estimators.
+    """
+    from tabfm_sql.models import registry
+
+    registry.register_model(name, classifier, regressor)
 
 
 def report(

@@ -28,9 +28,15 @@ def _doctor(_: argparse.Namespace) -> int:
 
 
 def _pull(args: argparse.Namespace) -> int:
+    from tabfm_sql.models.base import Pretrained
     from tabfm_sql.models.registry import find_model
 
-    for weights in find_model(args.model).pull(args.task, args.accept_license, args.again):
+    model = find_model(args.model)
+    if not isinstance(model, Pretrained):
+        model.version(args.task or "classification")  # says so if its package is missing
+        print(f"{model.name} has nothing to download.", file=sys.stderr)
+        return 0
+    for weights in model.pull(args.task, args.accept_license, args.again):
         print(weights)
     return 0
 
@@ -101,7 +107,9 @@ def build_parser() -> argparse.ArgumentParser:
     doctor.set_defaults(run=_doctor)
 
     pull = commands.add_parser("pull", help="download a model, for use offline")
-    pull.add_argument("model", help="tabfm, tabfm-1.1, tabfm-1.0 or hf://owner/repo")
+    pull.add_argument(
+        "model", help="tabfm, tabfm-1.1, tabfm-1.0, tabpfn, tabicl or hf://owner/repo"
+    )
     pull.add_argument(
         "--accept-license", action="store_true", help="accept a non-commercial licence"
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from tabfm_sql.arrays import Ints
 from tabfm_sql.errors import NothingToLearnError
+from tabfm_sql.features.labels import Target
 from tabfm_sql.support.pool import Pool
 
 Split = tuple[Ints, Ints]
@@ -23,12 +24,16 @@ def splits(pool: Pool, folds: int) -> list[Split]:
 
 
 def stratified(pool: Pool, folds: int) -> list[Split]:
+    return deal(pool.labels.target, folds, pool.options.seed)
+
+
+def deal(target: Target, folds: int, seed: int) -> list[Split]:
     """Each fold gets its share of each class, or of each range of amounts."""
-    rng = np.random.default_rng(pool.options.seed)
-    order = np.lexsort((rng.random(len(pool)), pool.labels.target.values))
-    rounds = -(-len(pool) // folds)
-    fold = np.empty(len(pool), np.int64)
-    fold[order] = rng.permuted(np.tile(np.arange(folds), (rounds, 1)), axis=1).ravel()[: len(pool)]
+    rng, rows = np.random.default_rng(seed), len(target.values)
+    order = np.lexsort((rng.random(rows), target.values))
+    rounds = -(-rows // folds)
+    fold = np.empty(rows, np.int64)
+    fold[order] = rng.permuted(np.tile(np.arange(folds), (rounds, 1)), axis=1).ravel()[:rows]
     pairs = [(np.flatnonzero(fold != each), np.flatnonzero(fold == each)) for each in range(folds)]
     return [(learn, test) for learn, test in pairs if len(learn) and len(test)]
 

@@ -9,8 +9,8 @@ from tabfm_sql.arrays import Floats
 from tabfm_sql.evaluation.explanation import feature_names
 from tabfm_sql.evaluation.folds import splits
 from tabfm_sql.evaluation.held_out import in_classes
-from tabfm_sql.evaluation.metrics import log_loss
-from tabfm_sql.features.labels import centre_and_spread
+from tabfm_sql.evaluation.metrics import error_of
+from tabfm_sql.features.labels import Target, centre_and_spread
 from tabfm_sql.models.base import Model
 from tabfm_sql.prediction.problem import Problem
 from tabfm_sql.support.pool import Pool
@@ -33,15 +33,12 @@ def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
     if problem.plan is None:
         return []
     target, weight = pool.labels.target, pool.rows.weight[test]
-    truth, unit = target.values[test], 1 if target.classes else centre_and_spread(target.values)[1]
+    truth = Target(target.values[test], target.classes)
+    unit = 1 if target.classes else centre_and_spread(target.values)[1]
 
     def error(predicted: Floats) -> float:
-        if not target.classes:
-            return float(
-                np.sqrt(np.average((predicted[:, 0] / unit - truth / unit) ** 2, weights=weight))
-            )
-        probs = in_classes(predicted, problem.labels.classes, pool.labels.classes)
-        return log_loss(probs, truth, weight)
+        predicted = in_classes(predicted, problem.labels.classes, pool.labels.classes)
+        return error_of(predicted, truth, weight) / unit
 
     inputs = problem.plan(pool.frame.take(test))
     base = error(problem.predict_inputs(inputs))

@@ -51,6 +51,15 @@ def log_loss(probs: Floats, classes: Ints, weight: Floats) -> float:
     return float(np.average(-np.log(of_truth.clip(CLIP)), weights=weight))
 
 
+def error_of(predicted: Floats, truth: Target, weight: Floats) -> float:
+    """Log loss, or RMSE even where the squares would not fit in a double."""
+    if truth.classes:
+        return log_loss(predicted, truth.values, weight)
+    unit = max(np.abs(truth.values).max(), np.abs(predicted).max()) or 1.0
+    squares = np.square(predicted[:, 0] / unit - truth.values / unit)
+    return float(unit * np.sqrt(np.average(squares, weights=weight)))
+
+
 def reliability(probs: Floats, truth: Target, weight: Floats) -> list[tuple[float, float, float]]:
     """By tenths of the predicted class's probability: its mean, the accuracy, the share of rows."""
     confidence, correct = probs.max(1), probs.argmax(1) == truth.values

@@ -34,6 +34,8 @@ class Inputs:
 
     def flat(self) -> Inputs:
         """The evidence as ordinary columns. Of two classes, one says it all."""
+        if not self.evidence:
+            return self
         parts = [part[:, 1:] if part.shape[1] == 2 else part for part in self.evidence]
         x = np.hstack([self.x, *parts])
         return Inputs(x, np.pad(self.is_category, (0, x.shape[1] - self.x.shape[1])))
@@ -50,6 +52,10 @@ class Inputs:
 
     def varying(self) -> Ints:
         return np.flatnonzero(np.fmax.reduce(self.x) > np.fmin.reduce(self.x))
+
+    @property
+    def has_evidence(self) -> bool:
+        return any(np.ptp(part, axis=0).any() for part in self.evidence)
 
     def only(self, columns: Ints) -> Inputs:
         return Inputs(self.x[:, columns], self.is_category[columns], self.evidence)

@@ -22,6 +22,7 @@ PROVENANCE = pa.struct(
         "strategy": TEXT,
         "options": TEXT,
         "version": TEXT,
+        "scores": _table(model=TEXT, error=REAL, weight=REAL, context=WHOLE),
     }
 )
 SCORED = pa.struct(
@@ -99,6 +100,7 @@ UDFS = (
             downloaded=FLAG,
             loaded=FLAG,
             device=TEXT,
+            installed=FLAG,
         ),
     ),
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,22 +10,21 @@ import numpy as np
 from tabfm_sql.arrays import Floats, Ints, Standardiser
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
-from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.base import Fit, Predictor
 
 # A row that is less likely than this to be in a group shares that chance by the classes' sizes.
 NEGLIGIBLE = 5e-5
 
 
+def fit_any_classes(fit: Fit, most: int, inputs: Inputs, target: Target) -> Predictor:
+    """``fit`` is never given more than ``most`` classes."""
+    return CoarseToFine(fit, most, inputs, target) if target.classes > most else fit(inputs, target)
+
+
 class CoarseToFine:
     """A tree of predictors, each fitted on the context rows of its own classes."""
 
-    def __init__(
-        self,
-        fit: Callable[[Inputs, Target], Predictor],
-        most: int,
-        inputs: Inputs,
-        target: Target,
-    ) -> None:
+    def __init__(self, fit: Fit, most: int, inputs: Inputs, target: Target) -> None:
         self._shares = target.mean()
         self._group_of = np.arange(target.classes)
         if target.classes > most:
@@ -35,9 +33,10 @@ class CoarseToFine:
         row_group = self._group_of[target.values]
 
         self._columns = inputs.varying()
-        self._head = None
-        if len(self._columns) or inputs.evidence:
-            self._head = fit(self._coarse(inputs), Target(row_group, groups))
+        self.head = None
+        coarse = self._coarse(inputs)
+        if len(self._columns) or coarse.has_evidence:
+            self.head = fit(coarse, Target(row_group, groups))
         self._children: dict[int, CoarseToFine] = {}
         for group in np.flatnonzero(np.bincount(self._group_of) > 1).tolist():
             rows, classes = np.flatnonzero(row_group == group), self._classes_in(group)
@@ -46,14 +45,14 @@ class CoarseToFine:
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self._head, *self._children.values()) if part)
+        return sum(part.nbytes for part in (self.head, *self._children.values()) if part)
 
     def predict(self, inputs: Inputs, reach: Floats | None = None) -> Floats:
         """``reach`` is each row's probability of being among these classes at all."""
         probs = np.tile(self._shares, (len(inputs.x), 1))
-        if self._head is None or len(probs) == 0:
+        if self.head is None or len(probs) == 0:
             return probs
-        of_group = self._head.predict(self._coarse(inputs))
+        of_group = self.head.predict(self._coarse(inputs))
         probs /= np.bincount(self._group_of, self._shares)[self._group_of]
         for group, child in self._children.items():
             chance = of_group[:, group] * (1 if reach is None else reach)

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
+from typing import Any
 
 from tabfm_sql.errors import ArgumentError
+from tabfm_sql.models.auto.model import Auto
+from tabfm_sql.models.base import Model, Pretrained
+from tabfm_sql.models.linear import LINEAR
+from tabfm_sql.models.packaged import TABICL, TABPFN
+from tabfm_sql.models.registered import RegisteredModel
 from tabfm_sql.models.tabfm.model import TabFMModel
 from tabfm_sql.models.tabfm.sources import Folder, HubRepo, Source
+from tabfm_sql.models.trees import CATBOOST, LIGHTGBM, XGBOOST
 from tabfm_sql.names import quote_text, suggest
 
 GOOGLE_LICENSE = "Google's TabFM licence (non-commercial)"
@@ -40,13 +48,30 @@ TABFM_1_0 = TabFMModel(
     ),
     license=GOOGLE_LICENSE,
 )
-NAMED = {"tabfm-mini": MINI, "tabfm": TABFM_1_1, "tabfm-1.1": TABFM_1_1, "tabfm-1.0": TABFM_1_0}
+NAMED: dict[str, Model] = {
+    "tabfm-mini": MINI,
+    "auto": Auto(MINI),
+    "tabfm": TABFM_1_1,
+    **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABPFN, TABICL)},
+    **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR)},
+}
 
 
-def find_model(name: str, external_access: bool = True) -> TabFMModel:
+def register_model(name: str, classifier: Any, regressor: Any) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name):
+        raise ArgumentError(
+            f"A model's name has letters, digits, '_', '.' and '-', as 'forest' does, not {name!r}."
+        )
+    key = name.lower()
+    if key in NAMED and not isinstance(NAMED[key], RegisteredModel):
+        raise ArgumentError(f"Model {quote_text(key)} is built in. Choose another name.")
+    NAMED[key] = RegisteredModel.of(key, classifier, regressor)
+
+
+def find_model(name: str, external_access: bool = True) -> Model:
     """Without ``external_access``, no path is looked at and nothing will be downloaded."""
     if model := NAMED.get(name.strip().lower()):
-        return model if external_access else model.offline()
+        return model.offline() if isinstance(model, Pretrained) and not external_access else model
     if not external_access:
         raise ArgumentError(
             f"Model {quote_text(name)} is not built in, and enable_external_access is off, "

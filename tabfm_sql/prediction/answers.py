@@ -63,6 +63,7 @@ class Answerer:
             "strategy": support.strategy,
             "options": json.dumps({k: v for k, v in given.items() if k not in ("folds", "draws")}),
             "version": tabfm_sql.__version__,
+            "scores": problem.scores(),
         }
 
     @cached_property

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from tabfm_sql import activity, settings
-from tabfm_sql.arrays import Floats, Ints
+from tabfm_sql.arrays import Floats
 from tabfm_sql.cache import CACHE
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.features.frame import Column, Frame
-from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import ColumnPlan, Inputs
+from tabfm_sql.models.auto.model import Auto, scores_of
 from tabfm_sql.models.base import Model
+from tabfm_sql.models.part import Part, class_shares
 from tabfm_sql.support.neighbourhoods import Router
 from tabfm_sql.support.selection import NEAREST, Support
 
@@ -66,6 +67,16 @@ class Problem:
             )
         return np.asarray(predicted)
 
+    def scores(self) -> list[dict[str, object]] | None:
+        """What `auto` tried in each context. None for a model that chooses nothing."""
+        if not isinstance(self.model, Auto):
+            return None
+        return [
+            {"context": group, **score._asdict()}
+            for group in range(self._groups if self.plan else 0)
+            for score in scores_of(self._context(group).predictor)
+        ]
+
     def forget(self) -> None:
         """Drops the encoded contexts of a problem that will not be asked again."""
         CACHE.discard(self._key)
@@ -86,58 +97,21 @@ class Problem:
         return (self.model, self.version, self.support.sha256, *fitted_by)
 
     def _ask(self, group: int, inputs: Inputs) -> Floats:
-        context = CACHE.get(self._key, lambda: _Context(self, group), part=group)
+        context = self._context(group)
         activity.stage("predicting")
         return context.predict(inputs)
 
-    def rows_of(self, group: int) -> tuple[Ints, Ints]:
-        """A context's own rows, and all its rows with those that it borrows."""
-        own = np.flatnonzero(self.support.group == group)
-        if self._router is None or not self.labels.classes:
-            return own, own
-        return own, np.union1d(own, self._router.borrowed(group, self.labels.target))
+    def _context(self, group: int) -> Part:
+        return CACHE.get(self._key, lambda: self._fit(group), part=group)
 
-
-class _Context:
-    """One encoded context, which answers in terms of the whole support's classes and shares."""
-
-    def __init__(self, problem: Problem, group: int) -> None:
+    def _fit(self, group: int) -> Part:
+        """A context has its own rows, and those that it borrows for the classes that they lack."""
         activity.stage("encoding the context")
-        whole, weight = problem.labels.target, problem.support.pool.rows.weight
-        own, rows = problem.rows_of(group)
-        self._classes: Ints = np.zeros(1, np.int64)
-        self._correction: Floats | None = None
-        target = Target(whole.values[rows], 0)
-        if whole.classes:
-            self._classes = np.unique(target.values)
-            target = Target(np.searchsorted(self._classes, target.values), len(self._classes))
-            # A class that the context's own rows lack is worth half a row, shared by size.
-            held = np.bincount(whole.values[own], weight[own], whole.classes)
-            overall = np.bincount(whole.values, weight) / weight.sum()
-            shares = np.where(held > 0, held / held.sum(), overall / (2 * len(own)))
-            self._correction = shares[self._classes] / target.mean()
-            self._absent = np.where(np.isin(np.arange(whole.classes), self._classes), 0, shares)
-
-        inputs = problem.inputs.take(rows, self._classes)
-        self._columns, self._mean = inputs.varying(), target.mean()
-        self._predictor = None
-        if not target.is_constant and (len(self._columns) or inputs.evidence):
-            self._predictor = problem.model.fit(inputs.only(self._columns), target, problem.options)
-
-    @property
-    def nbytes(self) -> int:
-        return self._predictor.nbytes if self._predictor else self._mean.nbytes
-
-    def predict(self, inputs: Inputs) -> Floats:
-        if self._predictor is None:
-            predicted = np.tile(self._mean, (len(inputs.x), 1))
-        else:
-            predicted = self._predictor.predict(
-                inputs.take(None, self._classes).only(self._columns)
-            )
-        if self._correction is None:
-            return predicted
-        probs = np.tile(self._absent, (len(predicted), 1))
-        corrected = predicted * self._correction
-        probs[:, self._classes] = corrected / corrected.sum(1, keepdims=True)
-        return np.asarray(probs / probs.sum(1, keepdims=True))
+        target, shares = self.labels.target, None
+        rows = own = np.flatnonzero(self.support.group == group)
+        if target.classes:
+            shares = class_shares(target, own, self.support.pool.rows.weight)
+            if self._router:
+                rows = np.union1d(own, self._router.borrowed(group, target))
+        fit = partial(self.model.fit, options=self.options)
+        return Part(fit, self.inputs, target, rows, shares)

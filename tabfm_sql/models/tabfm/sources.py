@@ -8,16 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from tabfm_sql import settings
 from tabfm_sql.errors import ArgumentError, CheckpointError
+from tabfm_sql.models.hub import NotInRepoError, Repository
 from tabfm_sql.names import quote_text
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TASKS = ("classification", "regression")
-
-
-class _NotInRepoError(CheckpointError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -40,12 +36,8 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class HubRepo:
-    repo: str
-    revision: str
-    restricted_as: str | None = None  # the model's name, if its licence has to be accepted
+class HubRepo(Repository):
     sizes: Mapping[str, int] = field(default_factory=dict, compare=False)
-    may_download: bool = True
 
     @classmethod
     def parse(cls, url: str) -> HubRepo:
@@ -56,35 +48,9 @@ class HubRepo:
             )
         return cls(match[1], match[2] or "main")
 
-    @property
-    def command(self) -> str:
-        return f"tabfm-sql pull {self.restricted_as or f'hf://{self.repo}@{self.revision}'}"
-
-    @property
-    def _acceptance(self) -> Path:
-        return settings.home() / "accepted" / self.repo.replace("/", "--")
-
-    def accept_license(self) -> None:
-        self._acceptance.parent.mkdir(parents=True, exist_ok=True)
-        self._acceptance.touch()
-
-    def check_license(self) -> None:
-        if self.restricted_as and not (settings.license_accepted() or self._acceptance.exists()):
-            raise CheckpointError(
-                f"The weights of {self.restricted_as} are non-commercial: their licence forbids "
-                "commercial and production use, of the predictions too. Read it at "
-                f"https://huggingface.co/{self.repo}, then run `{self.command} --accept-license` "
-                "or set TABFM_SQL_ACCEPT_LICENSE=1. The model 'tabfm-mini' has no such limit."
-            )
-
     def local(self, task: str) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache  # slow to import
-
-        found = [
-            try_to_load_from_cache(self.repo, f"{task}/{name}", revision=self.revision)
-            for name in (CONFIG, WEIGHTS)
-        ]
-        return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+        config, weights = (self.cached(f"{task}/{name}") for name in (CONFIG, WEIGHTS))
+        return config.parent if config and weights else None
 
     def tasks(self) -> list[str]:
         """Those that the repository has weights for."""
@@ -93,7 +59,7 @@ class HubRepo:
             try:
                 self.download(f"{task}/{CONFIG}")
                 found.append(task)
-            except _NotInRepoError as error:
+            except NotInRepoError as error:
                 errors.append(error)
         if not found:
             raise errors[0]
@@ -111,29 +77,6 @@ class HubRepo:
             return folder
         pinned.download(f"{task}/{CONFIG}")
         return pinned.download(f"{task}/{WEIGHTS}").parent
-
-    def download(self, file: str, again: bool = False) -> Path:
-        if not self.may_download:
-            raise CheckpointError(
-                f"{self.repo} is not downloaded, and enable_external_access is off. "
-                f"Run `{self.command}` first."
-            )
-        from huggingface_hub import constants, hf_hub_download
-        from huggingface_hub.errors import RemoteEntryNotFoundError
-
-        constants.HF_HUB_DISABLE_TELEMETRY = True
-        try:
-            return Path(
-                str(hf_hub_download(self.repo, file, revision=self.revision, force_download=again))
-            )
-        except RemoteEntryNotFoundError as error:
-            raise _NotInRepoError(f"hf://{self.repo}@{self.revision} has no {file}.") from error
-        except Exception as error:  # the hub's, its HTTP client's and the disk's share no base
-            reason = " ".join(str(error.__cause__ or error).split())[:300]
-            raise CheckpointError(
-                f"Could not download {file} from {self.repo}: {reason.rstrip('.')}. "
-                f"With a network connection, run `{self.command}`."
-            ) from error
 
 
 @cache

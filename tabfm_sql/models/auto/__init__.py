@@ -1,0 +1,1 @@
+"""`auto`: tries several models on held-out context rows, and blends those that help."""
