@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import csv
+import os
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import connect, predict, print_header, print_row, store, timed
+from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store
 from benchmarks.tables import SUITE, error, is_regression, load, split
 
 
@@ -33,7 +37,11 @@ def catboost(x: pd.DataFrame, regression: bool, seed: int):
 
     kind = CatBoostRegressor if regression else CatBoostClassifier
     return kind(
-        cat_features=_text_columns(x), random_seed=seed, verbose=False, allow_writing_files=False
+        cat_features=_text_columns(x),
+        random_seed=seed,
+        verbose=False,
+        allow_writing_files=False,
+        thread_count=int(os.environ.get("OMP_NUM_THREADS", -1)),
     )
 
 
@@ -44,37 +52,65 @@ def baseline(name: str, context: pd.DataFrame, query: pd.DataFrame, seed: int) -
     filled = dict.fromkeys(_text_columns(context), "")
     x, new = (side.fillna(filled).drop(columns="label") for side in (context, query))
     model = BASELINES[name](x, is_regression(context), seed).fit(x, context["label"].to_numpy())
-    return model.predict(new) if is_regression(context) else model.predict_proba(new)
+    if is_regression(context):
+        return model.predict(new)
+    # CatBoost sorts classes that look like numbers as numbers.
+    return model.predict_proba(new)[:, np.argsort(model.classes_.astype(str))]
+
+
+def measure(con, model: str, name: str, rows: str, seed: int, is_baseline: bool, kept: Path | None):
+    """The error, and the seconds of CPU time, which other work on the machine disturbs less."""
+    key = [f"{model} (direct)" if is_baseline else model, name, rows, str(seed)]
+    lines = kept.read_text().splitlines() if kept and kept.exists() else []
+    for *known, found, seconds in csv.reader(lines):
+        if known == key:
+            return float(found), float(seconds)
+    table = load(name)
+    context, query = split(table, len(table) if rows == "all" else int(rows), seed)
+    store(con, context=context, query=query)
+    empty_caches()
+    started = time.process_time()
+    predicted = baseline(model, context, query, seed) if is_baseline else predict(con, model=model)
+    result = error(predicted, context, query), time.process_time() - started
+    if kept:
+        with kept.open("a", newline="") as file:
+            csv.writer(file).writerow([*key, *result])
+    return result
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, seeds: list[int]) -> None:
+    parser.add_argument("--seeds", nargs="+", type=int, default=seeds)
+    parser.add_argument("--keep", type=Path, help="a CSV file of results, which are not run again")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="tabfm-mini")
     parser.add_argument("--against", nargs="+", choices=BASELINES, default=["random_forest"])
-    parser.add_argument("--rows", nargs="+", type=int, default=[100, 1000])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--rows", nargs="+", default=["100", "1000"], help="numbers, or all")
     parser.add_argument("--tables", nargs="+", choices=SUITE, default=SUITE)
+    add_shared_arguments(parser, seeds=[0, 1])
     args = parser.parse_args()
-    con = connect()
+    con, models = connect(), [args.model, *args.against]
     for rows in args.rows:
-        print_header(f"{rows:,} context rows", args.model, *args.against)
-        errors, seconds = [], np.zeros(1 + len(args.against))
+        print_header(f"Context rows: {rows}", *models)
+        errors, seconds = [], np.zeros(len(models))
         for name in args.tables:
-            of_seeds = []
-            for seed in args.seeds:
-                context, query = split(load(name), rows, seed)
-                store(con, context=context, query=query)
-                runs = [timed(predict, con, model=args.model)]
-                runs += [timed(baseline, other, context, query, seed) for other in args.against]
-                of_seeds.append([error(predicted, context, query) for predicted, _ in runs])
-                seconds += [taken for _, taken in runs]
-            errors.append(np.mean(of_seeds, axis=0))
+            runs = [
+                [
+                    measure(con, m, name, rows, seed, at > 0, args.keep)
+                    for at, m in enumerate(models)
+                ]
+                for seed in args.seeds
+            ]
+            errors.append(np.mean(runs, axis=0)[:, 0])
+            seconds += np.sum(runs, axis=0)[:, 1]
             print_row(name, *errors[-1])
         ratios = np.array(errors)[:, :1] / np.array(errors)[:, 1:]
         print_row(f"Tables that {args.model} wins", "", *(ratios < 1).sum(0))
         print_row("Error ratio, geometric mean", "", *np.exp(np.log(ratios).mean(0)))
         print_row("Error ratio, worst table", "", *ratios.max(0))
-        print_row("Seconds", *seconds)
+        print_row("CPU seconds", *seconds)
 
 
 if __name__ == "__main__":

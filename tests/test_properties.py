@@ -63,8 +63,11 @@ def table(rng, cells, rows):
     return f"SELECT {', '.join(columns)} FROM range({rows})"
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_any_schema_predicts_or_is_refused_clearly(con, seed):
+MODELS = [*["tabfm-mini"] * 8, "auto", "linear", "lightgbm", "xgboost"]
+
+
+@pytest.mark.parametrize(("seed", "model"), list(enumerate(MODELS)))
+def test_any_schema_predicts_or_is_refused_clearly(con, seed, model):
     rng, predicted = random.Random(seed), 0
     for _ in range(20):
         label = rng.choice([*CELLS[:3], "k / 3", "'class ' || k % 13"] * 10 + CELLS)
@@ -75,7 +78,7 @@ def test_any_schema_predicts_or_is_refused_clearly(con, seed):
         )
         con.execute(f"CREATE OR REPLACE TABLE q AS {table(rng, others, 6)}")
         options = rng.choice(OPTIONS)
-        sql = call("AI_PREDICT", "tabfm-mini", "c", "q", n_ensembles=2, **options)
+        sql = call("AI_PREDICT", model, "c", "q", n_ensembles=2, **options)
         try:
             rows = con.sql(f"SELECT COLUMNS('^predicted_label(_probs)?$') FROM {sql}").fetchall()
         except duckdb.Error as error:

@@ -38,6 +38,11 @@ def deal(target: Target, folds: int, seed: int) -> list[Split]:
     return [(learn, test) for learn, test in pairs if len(learn) and len(test)]
 
 
+def at_most(count: int, test: Ints, seed: int | np.random.Generator) -> Ints:
+    """A sample of a fold's test rows, in order."""
+    return np.sort(np.random.default_rng(seed).permutation(test)[:count])
+
+
 def forward(pool: Pool, folds: int) -> list[Split]:
     """Periods of about equal size, each tested on what came strictly before it."""
     time, weight = pool.rows.time, pool.rows.weight

@@ -9,7 +9,7 @@ import numpy as np
 from tabfm_sql import activity
 from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.errors import NothingToLearnError
-from tabfm_sql.evaluation.folds import stratified
+from tabfm_sql.evaluation.folds import at_most, stratified
 from tabfm_sql.features.labels import Target
 from tabfm_sql.prediction.problem import Problem
 
@@ -43,6 +43,7 @@ def out_of_fold(problem: Problem, coverage: float | None) -> HeldOut:
     for learn, test in stratified(support.pool, FOLDS):
         activity.stage("predicting held-out context rows")
         rest = support.take(learn)
+        test = at_most(int(5 * enough), test, problem.options.seed)
         try:
             fold = Problem(problem.model, rest)
         except NothingToLearnError:

@@ -7,7 +7,7 @@ import numpy as np
 from tabfm_sql import activity
 from tabfm_sql.arrays import Floats
 from tabfm_sql.evaluation.explanation import feature_names
-from tabfm_sql.evaluation.folds import splits
+from tabfm_sql.evaluation.folds import at_most, splits
 from tabfm_sql.evaluation.held_out import in_classes
 from tabfm_sql.evaluation.metrics import error_of
 from tabfm_sql.features.labels import Target, centre_and_spread
@@ -25,7 +25,7 @@ def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
     pool = pool.settled()
     learn, test = splits(pool, 3)[-1]
     rng = np.random.default_rng(pool.options.seed)
-    test = np.sort(rng.permutation(test)[:TEST_ROWS])
+    test = at_most(TEST_ROWS, test, rng)
     if not pool.options.time_col:
         learn = np.setdiff1d(np.arange(len(pool)), test)
     problem = Problem(model, choose_support(pool.take(learn), model, pool.options.seed))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tabfm_sql.arrays import Floats
 from tabfm_sql.errors import NothingToLearnError
 from tabfm_sql.evaluation import metrics
-from tabfm_sql.evaluation.folds import splits
+from tabfm_sql.evaluation.folds import at_most, splits
 from tabfm_sql.evaluation.held_out import in_classes
 from tabfm_sql.features.frame import Kind
 from tabfm_sql.features.labels import Target
@@ -24,6 +24,7 @@ from tabfm_sql.support.pool import Pool, Rows
 from tabfm_sql.support.selection import ALL, Support, choose_support
 
 BATCH_ROWS = 8192
+MOST_TESTED = 100_000  # in cross-validation, for which a trained model brings a larger pool
 REDRAWN_SHARE = 0.8  # of a pool that fits whole into the context
 
 
@@ -45,7 +46,8 @@ class Evaluation:
 def cross_validation(pool: Pool) -> list[Trial]:
     pool = pool.settled()
     pairs = splits(pool, pool.options.folds)
-    return [Trial(pool.take(learn), pool.take(test)) for learn, test in pairs]
+    most, seed = MOST_TESTED // len(pairs), pool.options.seed
+    return [Trial(pool.take(learn), pool.take(at_most(most, test, seed))) for learn, test in pairs]
 
 
 def against(pool: Pool, rows: Rows) -> Trial:

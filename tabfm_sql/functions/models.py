@@ -31,7 +31,7 @@ def _state(model: Model) -> State:
         case Auto():
             return _state(model.network)
         case PackagedModel():
-            files = {model.source.cached(file) for file in model.files.values()}
+            files = {path if path.exists() else None for path in model.paths.values()}
             return {
                 "commercial_use": not model.source.restricted_as,
                 "size_bytes": sum(file.stat().st_size for file in files if file) or None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +49,8 @@ class Repository:
         found = try_to_load_from_cache(self.repo, file, revision=self.revision)
         return Path(found) if isinstance(found, str) else None
 
-    def download(self, file: str, again: bool = False) -> Path:
+    def download(self, file: str, again: bool = False, into: Path | None = None) -> Path:
+        """To the hub's cache, or else ``into`` a folder."""
         if not self.may_download:
             raise CheckpointError(
                 f"{self.repo} is not downloaded, and enable_external_access is off. "
@@ -61,9 +61,10 @@ class Repository:
 
         constants.HF_HUB_DISABLE_TELEMETRY = True
         try:
-            return Path(
-                str(hf_hub_download(self.repo, file, revision=self.revision, force_download=again))
+            path = hf_hub_download(
+                self.repo, file, revision=self.revision, force_download=again, local_dir=into
             )
+            return Path(str(path))
         except RemoteEntryNotFoundError as error:
             raise NotInRepoError(f"hf://{self.repo}@{self.revision} has no {file}.") from error
         except Exception as error:  # the hub's, its HTTP client's and the disk's share no base
@@ -72,8 +73,3 @@ class Repository:
                 f"Could not download {file} from {self.repo}: {reason.rstrip('.')}. "
                 f"With a network connection, run `{self.command}`."
             ) from error
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

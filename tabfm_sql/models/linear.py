@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 
 from tabfm_sql.features.labels import Target
@@ -34,7 +35,8 @@ def _fit(penalty: float, inputs: Inputs, target: Target) -> Fitted:
     line = (
         LogisticRegression(C=1 / penalty, solver="newton-cg") if target.classes else Ridge(penalty)
     )
-    return Fitted(line, Dense(inputs, ranks=True), inputs, target)
+    with warnings.catch_warnings(action="ignore"):  # of few rows to a class, or a slow last step
+        return Fitted(line, Dense(inputs, ranks=True), inputs, target)
 
 
 def _train(inputs: Inputs, target: Target, seed: int) -> Predictor:

@@ -5,26 +5,37 @@ Each package is handed a file that exists, so neither opens a connection of its 
 
 from __future__ import annotations
 
+import hashlib
+import io
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
+import numpy as np
+
+from tabfm_sql import settings
 from tabfm_sql.arrays import Floats
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.features.plan import Inputs
+from tabfm_sql.limits import MAX_CLASSES
 from tabfm_sql.models.base import Predictor
-from tabfm_sql.models.hub import Repository, file_sha256
+from tabfm_sql.models.hub import Repository
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.matrices import Native
 from tabfm_sql.models.trained import Fitted, require_extra, small_seed
 from tabfm_sql.options import Options
 
-MOST_CLASSES = 10  # which every checkpoint of both packages can tell apart at once
-_sha256 = cache(file_sha256)
+HEAD_CLASSES = 10  # which the checkpoints of both packages tell apart in one pass
+
+
+class Weights(NamedTuple):
+    path: Path
+    modified: int  # so that nothing cached outlives the file
 
 
 @dataclass(frozen=True)
@@ -34,13 +45,16 @@ class PackagedModel:
     classifier: str  # the files; their names carry a date, and so pin the weights
     regressor: str
     build: Callable[..., Any]
+    most_classes: int
     license: str
     max_context: int = 10_000
     is_light: bool = False
 
     @property
-    def files(self) -> dict[str, str]:
-        return {CLASSIFICATION: self.classifier, REGRESSION: self.regressor}
+    def paths(self) -> dict[str, Path]:
+        """Not in the hub's cache, whose links lead to files without the suffix TabPFN goes by."""
+        folder = settings.home() / "weights" / self.name
+        return {CLASSIFICATION: folder / self.classifier, REGRESSION: folder / self.regressor}
 
     def offline(self) -> PackagedModel:
         return replace(self, source=replace(self.source, may_download=False))
@@ -48,69 +62,91 @@ class PackagedModel:
     def version(self, task: str) -> Hashable:
         require_extra(self.name)
         self.source.check_license()
-        return self.files[task]
+        return self.paths[task]
 
     def weights_sha256(self, task: str) -> str:
-        return _sha256(self._weights(task).resolve())  # the hub names a file for its content
+        return _sha256(self._weights(task))
 
     def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
         if accept_license and self.source.restricted_as:
             self.source.accept_license()
         self.source.check_license()
-        files = dict.fromkeys([self.files[task]] if task else self.files.values())
-        return (self.source.download(file, again) for file in files)
+        tasks = {path: each for each, path in self.paths.items() if task in (None, each)}
+        return (self._weights(each, again).path for each in tasks.values())
 
     def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
         from tabfm_sql.models.tabfm.loading import choose_device
 
         weights = self._weights(CLASSIFICATION if target.classes else REGRESSION)
-        self._check(weights)
         shared = {
-            "model_path": weights,
             "n_estimators": options.n_ensembles,
             "random_state": small_seed(options),
             "device": str(choose_device()),
         }
 
         def fit(inputs: Inputs, target: Target) -> Predictor:
-            read = Native(inputs)
-            estimator = self.build(target, read, options.precision == "fp32", **shared)
-            return _OneAtATime(estimator, read, inputs, target)
+            read, is_exact = Native(inputs), options.precision == "fp32"
+            with _one_pass_at_a_time:
+                estimator = self.build(weights, target.classes, read, is_exact, **shared)
+                return _Encoded(estimator, read, inputs, target)
 
-        return fit_any_classes(fit, MOST_CLASSES, inputs, target)
+        return fit_any_classes(fit, self.most_classes, inputs, target)
 
-    def _weights(self, task: str) -> Path:
-        return self.source.cached(self.files[task]) or self.source.download(self.files[task])
-
-    def _check(self, weights: Path) -> None:
-        from zipfile import BadZipFile, ZipFile
-
+    def _weights(self, task: str, again: bool = False) -> Weights:
         from safetensors import SafetensorError, safe_open
 
+        path = self.paths[task]
+        if again or not path.exists():
+            self.source.download(path.name, again, into=path.parent)
         try:  # both formats list their contents in a way that a cut file cannot satisfy
-            with safe_open(weights, "pt") if weights.suffix == ".safetensors" else ZipFile(weights):
-                pass
+            with safe_open(path, "numpy") if path.suffix == ".safetensors" else ZipFile(path):
+                return Weights(path, path.stat().st_mtime_ns)
         except (SafetensorError, BadZipFile) as error:
             raise CheckpointError(
-                f"{weights} is damaged. Run `{self.source.command} --again`."
+                f"{path} is damaged. Run `{self.source.command} --again`."
             ) from error
 
 
-class _OneAtATime(Fitted):
-    """Both packages keep the state of a pass in the estimator, and one pass uses every core."""
+@cache
+def _sha256(weights: Weights) -> str:
+    with weights.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
-    _pass = threading.Lock()
+
+# Both packages keep the state of a pass in the estimator, and one pass uses every core.
+_one_pass_at_a_time = threading.Lock()
+
+
+class _Encoded(Fitted):
+    @property
+    def nbytes(self) -> int:
+        """Of the arrays that the estimator can reach, found without copying any."""
+        import cloudpickle
+        import torch
+
+        arrays: dict[int, Any] = {}
+
+        class Walk(cloudpickle.Pickler):
+            def persistent_id(self, found: object) -> int | None:
+                if not isinstance(found, torch.Tensor | np.ndarray):
+                    return None
+                arrays[id(found)] = found
+                return 0
+
+        Walk(io.BytesIO()).dump(vars(self.estimator))
+        return sum(array.nbytes for array in arrays.values())
 
     def predict(self, inputs: Inputs) -> Floats:
-        with self._pass:
+        with _one_pass_at_a_time:
             return super().predict(inputs)
 
 
-def _tabpfn(target: Target, read: Native, is_exact: bool, **shared: Any) -> Any:
+def _tabpfn(weights: Weights, classes: int, read: Native, is_exact: bool, **shared: Any) -> Any:
     import torch
     from tabpfn import TabPFNClassifier, TabPFNRegressor
 
-    return (TabPFNClassifier if target.classes else TabPFNRegressor)(
+    return (TabPFNClassifier if classes else TabPFNRegressor)(
+        model_path=_tabpfn_network(weights, shared["device"], is_exact),
         categorical_features_indices=read.categories,
         fit_mode="fit_with_cache",
         ignore_pretraining_limits=True,  # max_context is the limit, on a CPU too
@@ -120,11 +156,25 @@ def _tabpfn(target: Target, read: Native, is_exact: bool, **shared: Any) -> Any:
     )
 
 
-def _tabicl(target: Target, read: Native, is_exact: bool, **shared: Any) -> Any:
+@cache
+def _tabpfn_network(weights: Weights, device: str, is_exact: bool) -> Any:
+    """One for all contexts, but for each device and precision: the package moves it in place."""
+    from tabpfn import ModelSpecs
+    from tabpfn.model_loading import load_model
+
+    network, _, architecture, inference = load_model(path=weights.path, estimator_type="classifier")
+    return ModelSpecs(network, architecture, inference)
+
+
+def _tabicl(weights: Weights, classes: int, read: Native, is_exact: bool, **shared: Any) -> Any:
     from tabicl import TabICLClassifier, TabICLRegressor
 
-    return (TabICLClassifier if target.classes else TabICLRegressor)(
-        kv_cache=True, allow_auto_download=False, use_amp=False if is_exact else "auto", **shared
+    return (TabICLClassifier if classes else TabICLRegressor)(
+        model_path=weights.path,
+        allow_auto_download=False,
+        kv_cache=classes <= HEAD_CLASSES,  # its own way with more classes cannot keep a context
+        use_amp=False if is_exact else "auto",
+        **shared,
     )
 
 
@@ -134,6 +184,7 @@ TABPFN = PackagedModel(
     classifier="tabpfn-v3.5-20260909.safetensors",
     regressor="tabpfn-v3.5-20260909.safetensors",
     build=_tabpfn,
+    most_classes=HEAD_CLASSES,
     license="Prior Labs' TabPFN-3.5 licence (non-commercial)",
 )
 TABICL = PackagedModel(
@@ -142,5 +193,6 @@ TABICL = PackagedModel(
     classifier="tabicl-classifier-v2-20260212.ckpt",
     regressor="tabicl-regressor-v2-20260212.ckpt",
     build=_tabicl,
+    most_classes=MAX_CLASSES,
     license="BSD-3-Clause",
 )

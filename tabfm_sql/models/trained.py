@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -77,12 +77,12 @@ class Fitted:
         target: Target,
         **fit_arguments: Any,
     ) -> None:
-        self.estimator, self._read, self._classes = estimator, read, target.classes
+        self.estimator, self.read, self._classes = estimator, read, target.classes
         self._centre, self._spread = (0, 1) if target.classes else centre_and_spread(target.values)
         y = target.values if target.classes else target.matrix()[:, 0]
         estimator.fit(read(inputs), y, **fit_arguments)
 
-    @cached_property
+    @property
     def nbytes(self) -> int:
         """Writing it out is the one way to size what a library holds in its own memory."""
         import cloudpickle
@@ -90,7 +90,7 @@ class Fitted:
         return len(cloudpickle.dumps(self.estimator))
 
     def predict(self, inputs: Inputs) -> Floats:
-        x = self._read(inputs)
+        x = self.read(inputs)
         if self._classes:
             return np.asarray(self.estimator.predict_proba(x), np.float64)
         amounts = np.asarray(self.estimator.predict(x), np.float64).reshape(len(x), 1)

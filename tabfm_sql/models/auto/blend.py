@@ -16,7 +16,7 @@ from tabfm_sql.models.trials import Trials, Tried
 
 # How far a weight, and the weights' sum, are expected to lie from an even blend. A few held-out
 # rows cannot move them far; thousands can.
-WEIGHT_SD, SUM_SD = 0.12, 0.15
+WEIGHT_SD, SUM_SD = 0.18, 0.15
 LEAST_WEIGHT = 0.03
 LEAST_GAIN = 0.003  # the share of the error that a costly model has to save
 

@@ -47,7 +47,7 @@ def try_trees(inputs: Inputs, trials: Trials, style: dict[str, Any]) -> Tried:
     data = lightgbm.Dataset(x, y, categorical_feature=read.categories, params=settings)
     is_bagged = trials.size <= BAGGED_ROWS
     stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=1e-5)
-    folds = trials.splits if is_bagged else trials.splits[:1]
+    folds = trials.splits if is_bagged else trials.splits[: len(trials.tests)]
     grown: Any = lightgbm.cv(
         settings, data, rounds, folds, callbacks=[pulse, stop], return_cvbooster=True
     )["cvbooster"]

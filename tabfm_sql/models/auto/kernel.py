@@ -21,7 +21,7 @@ TUNING_ROWS, TUNING_STEPS = 500, 25
 BATCH_ROWS = 1024
 # Priors on the logarithms of the common scale, the signal's variance and the noise's.
 PRIOR_MEAN, PRIOR_SD = np.array([-0.7, 0, -1]), np.array([1.4, 2, 2])
-COLUMN_SD = 1.0  # and on that of each column's own scale
+COLUMN_SD = 0.6  # and on that of each column's own scale
 COLUMN_STEP = 0.3  # these are many, so the search moves each of them more slowly
 LEAST_NOISE = 1e-4
 

@@ -38,6 +38,5 @@ def fit_weights(opinions: Floats, truth: Target, prior: Floats, firmness: Floats
         return value + pull @ (weights - prior) / 2, (opinions * miss).sum((1, 2)) + pull
 
     bounds = [(0, None)] * len(prior)
-    return np.asarray(
-        minimize(loss, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12).x
-    )
+    best = minimize(loss, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12)
+    return np.asarray(best.x)

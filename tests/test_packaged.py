@@ -1,0 +1,116 @@
+"""TabPFN and TabICL, on small random checkpoints that their own packages make."""
+
+import socket
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+import torch
+from helpers import call, make_tables, predict, refused
+from huggingface_hub import constants
+from test_hub import hub  # noqa: F401
+
+from tabfm_sql import cli
+from tabfm_sql.models import trained
+from tabfm_sql.models.packaged import TABICL, TABPFN
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+EXACT = {"n_ensembles": 2, "precision": "fp32"}
+
+
+def randomised(network):
+    generator = torch.Generator().manual_seed(0)
+    for weight in network.parameters():
+        weight.data += 0.2 * torch.randn(weight.shape, generator=generator)
+    return network.state_dict()
+
+
+def write_tabicl(folder):
+    from tabicl._model.tabicl import TabICL
+
+    for file, classes in ((TABICL.classifier, 10), (TABICL.regressor, 0)):
+        config = {"max_classes": classes, "num_quantiles": 9, "embed_dim": 16, "col_num_inds": 4}
+        for stage in ("col", "row", "icl"):
+            config |= {f"{stage}_num_blocks": 1, f"{stage}_nhead": 2}
+        torch.save({"config": config, "state_dict": randomised(TabICL(**config))}, folder / file)
+
+
+def write_tabpfn(folder):
+    from tabpfn.architectures.tabpfn_v3_5 import TabPFNV3p5Config, get_architecture
+    from tabpfn.checkpoint import save_as_safetensors
+    from tabpfn.inference_config import InferenceConfig
+    from tabpfn.preprocessing import PreprocessorConfig
+
+    sizes = {"embed_dim": 16, "nlayers": 1, "icl_num_heads": 2, "feat_agg_num_cls_tokens": 2}
+    for stage in ("dist_embed", "feat_agg"):
+        sizes |= {f"{stage}_num_blocks": 1, f"{stage}_num_heads": 2}
+    config = TabPFNV3p5Config(max_num_classes=10, num_buckets=50, **sizes)
+    steps = [PreprocessorConfig("none", categorical_name="ordinal")]
+    checkpoint = {
+        "architecture_name": "tabpfn_v3_5",
+        "config": asdict(config),
+        "inference_config": asdict(InferenceConfig(PREPROCESS_TRANSFORMS=steps)),
+        "state_dict": randomised(get_architecture(config)),
+    }
+    save_as_safetensors(checkpoint, folder / TABPFN.classifier)
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packaged")
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        write_tabicl(folder)
+        write_tabpfn(folder)
+    return folder
+
+
+@pytest.fixture
+def served(hub, checkpoints):  # noqa: F811
+    hub.folder = checkpoints
+    return hub
+
+
+def test_only_tabpfn_asks_for_acceptance(con, served):
+    listed = "SELECT name, commercial_use, downloaded FROM AI_MODELS() WHERE name ~ 'tab(pfn|icl)'"
+    assert con.sql(listed).fetchall() == [("tabpfn", False, False), ("tabicl", True, False)]
+    refused(con, "AI_PREDICT('tabpfn', context, query)", "pull tabpfn --accept-license")
+    assert cli.main(["pull", "tabpfn"]) == 1 and served.requests == []
+    assert cli.main(["pull", "tabpfn", "--accept-license"]) == cli.main(["pull", "tabicl"]) == 0
+    assert [downloaded for *_, downloaded in con.sql(listed).fetchall()] == [True, True]
+
+
+@pytest.mark.parametrize("classes", [0, 12])
+@pytest.mark.parametrize("model", ["tabpfn", "tabicl"])
+def test_once_pulled_they_predict_each_row_alone_with_no_connection_or_file(
+    con, served, model, classes, monkeypatch, tmp_path
+):
+    cli.main(["pull", model, "--accept-license"])
+    connections = []
+    monkeypatch.setattr(socket.socket, "connect", lambda _, address: connections.append(address))
+    monkeypatch.chdir(folder := tmp_path)
+    before = [*folder.iterdir()]
+    make_tables(con, classes=classes)
+    found = predict(con, model=model, **EXACT)
+    assert found.shape == ((20, classes) if classes else (20,)) and found.std(0).min() > 0
+    alone = predict(con, "FROM context ORDER BY x2", "FROM query LIMIT 1", model, **EXACT)
+    np.testing.assert_allclose(alone, found[:1], rtol=1e-4, atol=1e-4)
+    sql = call("AI_PREDICT", model, "context", "query", provenance=True, **EXACT)
+    [(record,), *_] = con.sql(f"SELECT predicted_label_provenance FROM {sql}").fetchall()
+    assert len(record["weights_sha256"]) == 64
+    assert connections == [] and [*folder.iterdir()] == before
+
+
+@pytest.mark.parametrize("model", ["tabpfn", "tabicl"])
+def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypatch, capsys):
+    monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "1")
+    sql = call("AI_PREDICT", model, "context", "query")
+    with monkeypatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", True)
+        refused(con, sql, f"`tabfm-sql pull {model}`")
+    cli.main(["pull", model, "--task", "classification"])
+    with open(capsys.readouterr().out.strip(), "r+b") as file:
+        file.truncate(9000)
+    refused(con, sql, "damaged", f"pull {model} --again")
+    monkeypatch.setattr(trained, "find_spec", lambda _: None)
+    refused(con, sql, f"pip install 'tabfm-sql[{model}]'")
