@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from helpers import call, predict
 
-from tabfm_sql.models.auto import boosting
-
 
 def rows(count, label, more=""):
     cells = ", ".join(f"hash(range, {j}) % 1000 / 1000 AS x{j}" for j in range(3))
@@ -35,14 +33,14 @@ def test_each_partition_gets_the_models_that_suit_it(con):
     )
 
 
-def test_a_large_pool_drops_a_network_that_adds_nothing(con, monkeypatch):
-    monkeypatch.setattr(boosting, "BAGGED_ROWS", 2000)
+def test_a_large_pool_drops_a_network_that_adds_nothing(con):
     label = "(x0 > 0.5) <> (x1 * 10 % 2 > 1)"
-    con.execute(f"CREATE TABLE pool AS {rows(2400, label)}")
+    con.execute(f"CREATE TABLE pool AS {rows(21_000, label)}")
     [choice] = choices(con, "pool", "FROM pool LIMIT 1")
     assert choice["tabfm-mini"][1] == 0 and trees(choice) > 0.8
-    truth = con.sql("SELECT label FROM pool").fetchnumpy()["label"]
-    assert np.mean(predict(con, "pool", "pool", "auto").argmax(1) == truth) > 0.99
+    some = "FROM pool LIMIT 3000"
+    truth = con.sql(some).fetchnumpy()["label"]
+    assert np.mean(predict(con, "pool", some, "auto").argmax(1) == truth) > 0.99
 
 
 def test_a_random_label_gets_no_confidence(con):

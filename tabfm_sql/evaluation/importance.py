@@ -10,7 +10,7 @@ from tabfm_sql.evaluation.explanation import feature_names
 from tabfm_sql.evaluation.folds import at_most, splits
 from tabfm_sql.evaluation.held_out import in_classes
 from tabfm_sql.evaluation.metrics import error_of
-from tabfm_sql.features.labels import Target, centre_and_spread
+from tabfm_sql.features.labels import Target
 from tabfm_sql.models.base import Model
 from tabfm_sql.prediction.problem import Problem
 from tabfm_sql.support.pool import Pool
@@ -34,7 +34,7 @@ def importances(model: Model, pool: Pool) -> list[tuple[str, float, float]]:
         return []
     target, weight = pool.labels.target, pool.rows.weight[test]
     truth = Target(target.values[test], target.classes)
-    unit = 1 if target.classes else centre_and_spread(target.values)[1]
+    _, unit = target.units
 
     def error(predicted: Floats) -> float:
         predicted = in_classes(predicted, problem.labels.classes, pool.labels.classes)

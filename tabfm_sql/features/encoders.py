@@ -106,5 +106,7 @@ class Tamer:
                 1 + np.tanh(excess / 8)
             )
             values = np.where(excess > 0, drawn_in, values)
-        with np.errstate(over="ignore"):
-            return np.clip(values / self._unit, -1e150, 1e150)
+        if self._unit != 1:
+            with np.errstate(over="ignore"):
+                values = values / self._unit
+        return values.clip(-1e150, 1e150)

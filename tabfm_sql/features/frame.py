@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,9 @@ class Column:
         """The name of the SQL column that this is, or is part of."""
         return str(self.path[0])
 
-    @cached_property
+    @property
     def key(self) -> tuple[str | int, ...]:
-        return (*(fold(step) if isinstance(step, str) else step for step in self.path), *self.sizes)
+        return _key(self.path, self.sizes)
 
     @property
     def sql(self) -> str:
@@ -60,6 +60,11 @@ class Column:
 
     def refuse(self, cause: str, fix: str) -> DataError:
         return DataError(f"Column {self.sql} {cause}. {fix}.")
+
+
+@lru_cache(maxsize=1 << 14)  # every batch of query rows makes its columns anew
+def _key(path: tuple[str | int, ...], sizes: tuple[int, ...]) -> tuple[str | int, ...]:
+    return (*(fold(step) if isinstance(step, str) else step for step in path), *sizes)
 
 
 class Frame:

@@ -31,6 +31,11 @@ class Target:
     def is_constant(self) -> bool:
         return bool(self.values.min() == self.values.max())
 
+    @property
+    def units(self) -> tuple[float, float]:
+        """The centre and spread by which `matrix` standardises. Classes need neither."""
+        return (0.0, 1.0) if self.classes else centre_and_spread(self.values)
+
     def mean(self) -> Floats:
         """The classes' shares, or the mean amount: the prediction that uses no feature."""
         if self.classes:

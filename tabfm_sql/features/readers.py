@@ -80,7 +80,10 @@ class NumberReader:
         elif self.origin:
             numbers = map_distinct(column.values, self._from_origin)
         else:
-            numbers = column.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            values = column.values
+            if not pa.types.is_float64(values.type):  # a cast to the same type is not free
+                values = values.cast(pa.float64(), safe=False)
+            numbers = values.to_numpy(zero_copy_only=False)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def _from_origin(self, value: Any) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from tabfm_sql import activity
 from tabfm_sql.arrays import Floats
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.features.labels import Target, centre_and_spread
+from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.many_classes import fit_any_classes
@@ -78,7 +78,7 @@ class Fitted:
         **fit_arguments: Any,
     ) -> None:
         self.estimator, self.read, self._classes = estimator, read, target.classes
-        self._centre, self._spread = (0, 1) if target.classes else centre_and_spread(target.values)
+        self._centre, self._spread = target.units
         y = target.values if target.classes else target.matrix()[:, 0]
         estimator.fit(read(inputs), y, **fit_arguments)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tabfm_sql.arrays import Floats
 from tabfm_sql.evaluation.metrics import CLIP
-from tabfm_sql.features.labels import Target, centre_and_spread
+from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.auto.weights import fit_weights, softmax
 from tabfm_sql.models.trials import Trials, Tried
@@ -32,8 +32,7 @@ class Blend:
 
     def __init__(self, tried: dict[str, Tried], trials: Trials, costly: Collection[str]) -> None:
         self._classes = trials.target.classes
-        if not self._classes:
-            self._centre, self._spread = centre_and_spread(trials.target.values)
+        self._centre, self._spread = trials.target.units
         weights, error = self._weigh(tried, trials)
         for name in costly:
             if weights.keys() > {name}:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tabfm_sql.arrays import Floats
-from tabfm_sql.features.labels import Target, centre_and_spread
+from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.matrices import Native
 from tabfm_sql.models.trees import REPEATABLE, pulse
@@ -15,35 +15,40 @@ from tabfm_sql.models.trials import Trials, Tried
 
 # Up to this many rows the folds' own trees answer together. Past it, one set is grown on them all.
 BAGGED_ROWS = 20_000
-MOST_ROUNDS, MOST_TREES, PATIENCE = 1500, 2400, 25
+MOST_ROUNDS, MOST_TREES, PATIENCE = 1000, 2400, 25
 THREADED_CELLS = 10**6  # under this, threads spend longer waiting for each other than they save
 
-_SHARED = REPEATABLE | {
-    "num_leaves": 16,
-    "min_data_in_leaf": 3,
-    "feature_fraction": 0.5,
-    "lambda_l2": 1,
-    "max_bin": 127,
-    "min_data_in_bin": 1,
-    "min_data_per_group": 5,
-    "cat_l2": 5,
-}
-GREEDY = _SHARED | {"learning_rate": 0.05}
-# Random thresholds average to a smoother function, which suits few rows.
-RANDOMISED = _SHARED | {"learning_rate": 0.1, "extra_trees": True}
+
+def _settings(rows: int, width: int, classes: int, randomised: bool) -> dict[str, Any]:
+    """Random thresholds average to a smoother function, which suits few rows."""
+    is_large = rows > BAGGED_ROWS
+    rate = 0.1 if randomised or is_large else 0.05
+    return REPEATABLE | {
+        "objective": {0: "regression", 2: "binary"}.get(classes, "multiclass"),
+        "num_class": classes if classes > 2 else 1,
+        # With several classes a round grows a tree for each, so there are fewer and bolder rounds.
+        "learning_rate": rate * (max(1.5, classes / 12) if classes > 2 else 1),
+        "extra_trees": randomised,
+        "num_leaves": int(np.clip(np.sqrt(rows) / 4, 16, 127)),
+        "min_data_in_leaf": 10 if is_large else 3,
+        "feature_fraction": 1 if width < 5 else float(np.clip(60 / width, 0.1, 0.8)),
+        "feature_fraction_bynode": 1 if is_large else 0.7 if randomised else 0.5,
+        "lambda_l2": 1,
+        "max_bin": 255 if is_large else 127,
+        "min_data_in_bin": 1,
+        "min_data_per_group": 5,
+        "cat_l2": 5,
+        "num_threads": int(rows * width < THREADED_CELLS),  # 0 follows OMP_NUM_THREADS
+    }
 
 
-def try_trees(inputs: Inputs, trials: Trials, style: dict[str, Any]) -> Tried:
+def try_trees(inputs: Inputs, trials: Trials, randomised: bool) -> Tried:
     import lightgbm
 
     target, read = trials.target, Native(inputs)
     x, y = read(inputs), target.values if target.classes else target.matrix()[:, 0]
-    settings = style | {"seed": trials.seed, "num_threads": int(x.size < THREADED_CELLS)}
-    settings["objective"] = {0: "regression", 2: "binary"}.get(target.classes, "multiclass")
-    rounds = MOST_ROUNDS
-    if target.classes > 2:  # a round grows a tree for each class, so there are fewer and bolder
-        settings["num_class"], rounds = target.classes, MOST_TREES // target.classes
-        settings["learning_rate"] *= max(1.5, target.classes / 12)
+    settings = _settings(len(x), x.shape[1], target.classes, randomised) | {"seed": trials.seed}
+    rounds = min(MOST_ROUNDS, MOST_TREES // settings["num_class"])
     data = lightgbm.Dataset(x, y, categorical_feature=read.categories, params=settings)
     is_bagged = trials.size <= BAGGED_ROWS
     stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=1e-5)
@@ -75,7 +80,7 @@ class Trees:
         self.boosters = [Booster(model_str=text) for text in texts]
         self.nbytes = sum(map(len, texts))
         self.read, self._classes = read, target.classes
-        self._centre, self._spread = (0, 1) if target.classes else centre_and_spread(target.values)
+        self._centre, self._spread = target.units
 
     def predict(self, inputs: Inputs) -> Floats:
         x = self.read(inputs)

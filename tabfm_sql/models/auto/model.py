@@ -10,7 +10,7 @@ from tabfm_sql import activity
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.auto.blend import Blend, Score
-from tabfm_sql.models.auto.boosting import BAGGED_ROWS, GREEDY, RANDOMISED, try_trees
+from tabfm_sql.models.auto.boosting import BAGGED_ROWS, try_trees
 from tabfm_sql.models.auto.kernel import try_kernel
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.linear import try_linear
@@ -44,11 +44,11 @@ class Auto:
         trials = Trials(target, small_seed(options))
         tried = {
             self.network.name: self._try_network(inputs, trials, options),
-            "boosted trees": try_trees(inputs, trials, GREEDY),
-            "randomised trees": try_trees(inputs, trials, RANDOMISED),
+            "boosted trees": try_trees(inputs, trials, randomised=False),
             "linear": try_linear(inputs, trials, LINEAR_ROWS),
         }
-        if trials.size <= BAGGED_ROWS:
+        if trials.size <= BAGGED_ROWS:  # past that, these cost much and add little
+            tried["randomised trees"] = try_trees(inputs, trials, randomised=True)
             tried["gaussian process"] = try_kernel(inputs, trials)
         is_large = trials.size > self.network.max_context
         activity.stage("training on the context")
