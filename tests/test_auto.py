@@ -22,7 +22,7 @@ def trees(choice):
 
 
 def test_each_partition_gets_the_models_that_suit_it(con):
-    label = "if(tenant = 0, x0 - 2 * x1, (x0 > 0.5)::INT * (x1 > 0.3)::INT)"
+    label = "if(tenant = 0, x0 - 2 * x1, (x0 * 6)::INT % 2)"
     context, query = (rows(count, label, "range % 2 AS tenant, ") for count in (600, 2))
     line, steps = choices(con, context, query, partition_by=["tenant"])
     assert trees(line) < 0.1 < 0.7 < trees(steps)

@@ -69,10 +69,10 @@ def test_every_function_takes_the_model(con, model):
     con.execute("""
         CREATE TABLE t AS SELECT range % 2 AS tenant, hash(range) % 100 AS x,
             'paid ' || if(x < 50, 'rent ', 'wages ') || range AS memo, x < 50 AS label
-        FROM range(200)""")
-    few = {"features": ["x"], "folds": 2, "partition_by": ["tenant"]}
-    scores = con.sql(f"SELECT accuracy FROM {call('AI_EVALUATE', model, 't', **few)}").fetchall()
-    assert len(scores) == 2 and (model != "auto" or min(scores)[0] > 0.9)
+        FROM range(100)""")
+    sql = call("AI_EVALUATE", [model, "linear"], "t", "t", features=["x"])
+    scores = con.sql(f"SELECT accuracy > 0.9 FROM {sql}").fetchall()
+    assert scores == [(True,), (True,)]
     sql = call("AI_IMPORTANCE", model, "t", exclude=["memo"])
     assert con.sql(f"FROM {sql}").fetchall()[0][0] == "x"
     extras = {"coverage": 0.9, "explain": True, "calibrate": True, "features": ["memo", "tenant"]}

@@ -51,7 +51,9 @@ def try_trees(inputs: Inputs, trials: Trials, randomised: bool) -> Tried:
     rounds = min(MOST_ROUNDS, MOST_TREES // settings["num_class"])
     data = lightgbm.Dataset(x, y, categorical_feature=read.categories, params=settings)
     is_bagged = trials.size <= BAGGED_ROWS
-    stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=1e-5)
+    # A gain far below what one row adds to the error is not worth more trees.
+    least_gain = max(1e-5, (0.1 if target.classes else 0.02) / trials.size)
+    stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=least_gain)
     folds = trials.splits if is_bagged else trials.splits[: len(trials.tests)]
     grown: Any = lightgbm.cv(
         settings, data, rounds, folds, callbacks=[pulse, stop], return_cvbooster=True
