@@ -57,7 +57,8 @@ def main() -> None:
     con = connect()
     if threads := os.environ.get("OMP_NUM_THREADS"):
         con.execute(f"SET threads = {int(threads)}")
-    con.execute(f"CREATE TABLE pool AS {rows_sql(args.pool, COLUMNS)}").fetchall()
+    noisy = "SELECT * REPLACE (label <> (hash(x3, x4, x5) % 10 = 0) AS label)"
+    con.execute(f"CREATE TABLE pool AS {noisy} FROM ({rows_sql(args.pool, COLUMNS)})").fetchall()
     print_header("Model", "Rows", "SQL, s", "Library, s", "Ratio", "Of CPU time", "Extra GB")
     with tempfile.TemporaryDirectory() as folder:
         files = {rows: f"{folder}/{rows}.parquet" for rows in args.rows}

@@ -30,9 +30,10 @@ def options_table():
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/reference.md", "docs/inputs.md", "docs/evaluation.md"]
-)
+ON_PENGUINS = ["auto", "evaluation", "inputs", "models", "reference"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ON_PENGUINS)])
 def test_the_examples_on_penguins_run(con, page, tmp_path, monkeypatch):
     con.execute(f"""
         CREATE TABLE penguins AS FROM '{PENGUINS}';

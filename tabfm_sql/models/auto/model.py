@@ -50,9 +50,10 @@ class Auto:
         if trials.size <= BAGGED_ROWS:  # past that, these cost much and add little
             tried["randomised trees"] = try_trees(inputs, trials, randomised=True)
             tried["gaussian process"] = try_kernel(inputs, trials)
-        is_large = trials.size > self.network.max_context
+        # On a large pool, a model that slows every query row down has to earn its place.
+        slow = [self.network.name, "linear" if trials.size > BAGGED_ROWS else "gaussian process"]
         activity.stage("training on the context")
-        return Blend(tried, trials, [self.network.name, "gaussian process"] if is_large else [])
+        return Blend(tried, trials, slow if trials.size > self.network.max_context else [])
 
     def _try_network(self, inputs: Inputs, trials: Trials, options: Options) -> Tried:
         most, fit = self.network.max_context, partial(self.network.fit, options=options)
