@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 SOURCES = tomllib.loads(Path(__file__).with_name("tables.toml").read_text())
-SUITE = [name for name in SOURCES if name != "flights"]  # that one is for scale
+SUITE = [name for name, source in SOURCES.items() if "role" not in source]
+CHECKS = [name for name, source in SOURCES.items() if source.get("role") == "check"]
 
 
 @cache
