@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks.harness import connect, predict, print_header, print_row, store, timed
 from benchmarks.reference import SHAPES, STORED_AS, mixed_table, random_checkpoint
@@ -30,7 +31,15 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, local_cluster(cpus=2) as cluster:
         random_checkpoint(Path(folder), SHAPES["1.1"], ["classification"], STORED_AS["1.1"])
-        print_header("Where", "New context, s", "Speed-up", "Cached, s", "Speed-up", "Difference")
+        print_header(
+            "Where",
+            "New context, s",
+            "Speed-up",
+            "Cached, s",
+            "Speed-up",
+            "Busiest, CPU s",
+            "Difference",
+        )
         one = None
         for where, address, workers in [
             ("One worker", cluster.head, "1"),
@@ -40,12 +49,20 @@ def main() -> None:
             settings.configure("cpu", cluster=address)
             os.environ["TABFM_SQL_WORKERS"] = workers
             predict(con, "FROM context LIMIT 20", "FROM query LIMIT 1", folder)  # loads the weights
+            before = cpu_seconds()
             probs, new = timed(predict, con, model=folder)
             _, cached = timed(predict, con, model=folder)
+            busiest = max(used - before.get(pid, 0) for pid, used in cpu_seconds().items())
             one = one or (probs, new, cached)
             difference = np.abs(probs - one[0]).max()
-            print_row(where, new, one[1] / new, cached, one[2] / cached, difference)
+            print_row(where, new, one[1] / new, cached, one[2] / cached, busiest, difference)
         callers_cost(con, cluster, Path(folder) / "tiny")
+
+
+def cpu_seconds() -> dict[int, float]:
+    """Of this process and of the cluster's. Unlike the clock, other jobs barely change them."""
+    own = psutil.Process()
+    return {each.pid: sum(each.cpu_times()[:2]) for each in [own, *own.children(recursive=True)]}
 
 
 def callers_cost(con, cluster, folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,8 +87,7 @@ def test_the_option_is_checked_and_recorded(con):
     assert json.loads(recorded)["ensemble"] is True
 
 
-def test_a_model_that_is_no_tabfm_checkpoint_is_refused(con, monkeypatch):
-    monkeypatch.setitem(registry.NAMED, "other", SimpleNamespace(name="other"))
+def test_a_model_that_is_no_tabfm_checkpoint_is_refused(con):
     make_tables(con, 12, 1, 3)
-    sql = call("AI_EVALUATE", ["tabfm-mini", "other"], "context", ensemble=True)
-    refused(con, sql, "'other' is not one", "Leave ensemble out")
+    sql = call("AI_EVALUATE", ["tabfm-mini", "linear"], "context", ensemble=True)
+    refused(con, sql, "'linear' is not one", "Leave ensemble out")
