@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store
-from benchmarks.tables import SUITE, error, is_regression, load, split
+from benchmarks.tables import SOURCES, SUITE, error, is_regression, load, split
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:
@@ -88,7 +88,7 @@ def main() -> None:
     parser.add_argument("--model", default="tabfm-mini")
     parser.add_argument("--against", nargs="+", choices=BASELINES, default=["random_forest"])
     parser.add_argument("--rows", nargs="+", default=["100", "1000"], help="numbers, or all")
-    parser.add_argument("--tables", nargs="+", choices=SUITE, default=SUITE)
+    parser.add_argument("--tables", nargs="+", choices=SOURCES, default=SUITE)
     add_shared_arguments(parser, seeds=[0, 1])
     args = parser.parse_args()
     con, models = connect(), [args.model, *args.against]

@@ -79,7 +79,7 @@ class PackagedModel:
 
         weights = self._weights(CLASSIFICATION if target.classes else REGRESSION)
         shared = {
-            "n_estimators": options.n_ensembles,
+            "n_estimators": options.members,
             "random_state": small_seed(options),
             "device": str(choose_device()),
         }
