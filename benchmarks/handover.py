@@ -13,8 +13,8 @@ from benchmarks.accuracy import add_shared_arguments, measure
 from benchmarks.harness import connect, print_header, print_row
 from benchmarks.tables import SOURCES, is_regression, load
 
-# The largest tables of each task.
-TABLES = ["flights", "health_insurance", "diamonds", "computer_prices"]
+# The largest table of each task.
+TABLES = ["flights", "diamonds"]
 SIZES = [30, 100, 300, 1000, 3000, 10_000, 30_000]
 COLOURS = {"tabfm-mini": "#2166ac", "catboost": "#d6851b", "auto": "#222222"}
 
