@@ -12,7 +12,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -133,6 +133,15 @@ def work_for(connection: str) -> None:
     """This UDF call serves the connection whose name, which starts with `$caller`, is given."""
     if call := getattr(_current, "call", None):
         call.connection = connection
+
+
+def side_by_side(work: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
+    """``work`` for each item, on threads that count as part of this thread's UDF call."""
+    if min(threads, len(items)) <= 1:
+        return [work(item) for item in items]
+    call = getattr(_current, "call", None)
+    with ThreadPoolExecutor(threads, initializer=lambda: setattr(_current, "call", call)) as pool:
+        return list(pool.map(work, items))
 
 
 def stage(description: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from tabfm_sql import activity
+from tabfm_sql import activity, settings
 from tabfm_sql.arrays import Flags, Floats
 from tabfm_sql.errors import DataError
 from tabfm_sql.features.frame import Column, Frame
@@ -23,6 +23,8 @@ from tabfm_sql.prediction.answers import Answerer
 from tabfm_sql.prediction.call import Call, find_call
 from tabfm_sql.support.partitions import Key
 from tabfm_sql.support.selection import ALL
+
+PARTITIONS_AT_ONCE = 16  # of one batch, on a cluster
 
 
 @dataclass
@@ -91,14 +93,20 @@ def score(handle: pa.Array, rows: pa.Array) -> pa.Array:
     routes = pools.route(_read(rows, statement, pools.key_columns))
     found = [(key, answerer) for key in routes if (answerer := statement.answerer(key))]
     frame = _read(rows, statement, [c for _, answerer in found for c in answerer.problem.columns])
-    # A row that no partition answers points at the NULL in front.
-    parts, place, count = [pa.nulls(1, SCORED)], np.zeros(len(rows), np.int64), 1
-    for key, answerer in found:
-        at = routes[key]
+
+    def answer(partition: tuple[Key, Answerer]) -> pa.Array:
+        key, answerer = partition
         with pools.naming(key):
-            parts.append(_answer(answerer, frame.take(at) if key else frame))
+            answers = _answer(answerer, frame.take(routes[key]) if key else frame)
+        activity.scored(len(answers))
+        return answers
+
+    threads = PARTITIONS_AT_ONCE if settings.cluster() else 1
+    # A row that no partition answers points at the NULL in front.
+    parts = [pa.nulls(1, SCORED), *activity.side_by_side(answer, found, threads)]
+    place, count = np.zeros(len(rows), np.int64), 1
+    for at in (routes[key] for key, _ in found):
         place[at], count = np.arange(count, count + len(at)), count + len(at)
-        activity.scored(len(at))
     return parts[1] if () in routes else pa.concat_arrays(parts).take(place)
 
 
