@@ -8,6 +8,8 @@ import tempfile
 import time
 from functools import partial
 
+import numpy as np
+
 from benchmarks.harness import call, connect, empty_caches, print_header, print_row, store
 from benchmarks.scale import measure, rows_sql
 from benchmarks.tables import load
@@ -30,7 +32,9 @@ def library_calls() -> list[partial]:
     """For the one cached model, the library's calls on the pool's rows, ready in its own format."""
     [parts] = calls._calls._entries.values()
     problem = parts[0][0].answerer(()).problem
-    inputs, fitted = problem.inputs.only(problem.inputs.varying()), problem._context(0).predictor
+    # The context is held sorted, and trees run much faster on sorted rows than on the query's.
+    shuffled = problem.inputs.take(np.random.default_rng(0).permutation(POOL_ROWS))
+    inputs, fitted = shuffled.only(shuffled.varying()), problem._context(0).predictor
     if not isinstance(fitted, Blend):
         return [partial(fitted.estimator.predict_proba, fitted.read(inputs))]
     sets = [member for member in fitted.members if isinstance(member, Trees)]
