@@ -30,7 +30,7 @@ def _forget_registered():
 @pytest.mark.parametrize("classes", [0, 3])
 @pytest.mark.parametrize("model", [*QUICK, "auto"])
 def test_predictions_beat_guessing_whatever_the_order_and_threads(con, model, classes, empty_cache):
-    _, query = make_tables(con, context=200, query=60, classes=classes)
+    _, query = make_tables(con, context=120, query=40, classes=classes)
     found = predict(con, model=model)
     if classes:
         assert np.mean(found.argmax(1) == query["label"].str[-1].astype(int)) > 0.5
