@@ -1,3 +1,5 @@
+import signal
+
 import huggingface_hub.constants
 import pytest
 from helpers import SMALL, random_checkpoint
@@ -5,6 +7,9 @@ from helpers import SMALL, random_checkpoint
 import tabfm_sql
 from benchmarks.harness import empty_caches
 from tabfm_sql import settings
+
+# A shell starts a background job with Ctrl-C ignored, and the tests of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

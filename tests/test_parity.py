@@ -47,6 +47,11 @@ def test_parity_when_every_stage_is_tiled(con, random_model, monkeypatch):
     assert_parity(con, random_model, *make_tables(con, 150, 60, seed=99), members=3)
 
 
+def test_parity_for_a_tiled_context_with_fewer_rows_than_inducing_vectors(con, monkeypatch):
+    monkeypatch.setattr(kernels, "TILE_TOKENS", 50)
+    assert_parity(con, "tabfm-mini", *make_tables(con, 20, 10, seed=98), members=1)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_yeo_johnson_powers_are_scikit_learns(seed):
     rng = np.random.default_rng(seed)
