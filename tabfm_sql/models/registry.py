@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +49,12 @@ TABFM_1_0 = TabFMModel(
     ),
     license=GOOGLE_LICENSE,
 )
+TABFM_ENSEMBLE = replace(TABFM_1_1, name="tabfm-ensemble", ensemble=True)
 NAMED: dict[str, Model] = {
     "tabfm-mini": MINI,
     "auto": Auto(MINI),
     "tabfm": TABFM_1_1,
-    **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABPFN, TABICL)},
+    **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABFM_ENSEMBLE, TABPFN, TABICL)},
     **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR)},
 }
 
