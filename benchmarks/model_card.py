@@ -56,7 +56,7 @@ def main() -> None:
         axes.axvline(1, color="#222222", linewidth=0.8)
         for column, (rows, colour) in zip(ratios[order].T, SIZES.items(), strict=True):
             axes.plot(column, np.array(tables)[order], "o", color=colour, label=f"{rows:,} rows")
-        axes.set(title=title, xlabel=f"Error of {args.model} as a share of CatBoost's")
+        axes.set(title=title, xlabel="Error as a share of CatBoost's")
         axes.grid(axis="y", color="#eeeeee")
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].legend(frameon=False, loc="lower left")

@@ -14,7 +14,7 @@ from tabfm_sql.demo import PENGUINS
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.models.registry import TABFM_1_0
 from tabfm_sql.models.tabfm.loading import choose_device, free_bytes
-from tabfm_sql.models.tabfm.precision import has_fast_bf16
+from tabfm_sql.models.tabfm.precision import NARROW_AUTO_FROM_ROW_DIM, operand_dtype
 from tabfm_sql.names import quote_text
 
 # The two examples in Google's README, and what a third party recorded for them with TabFM 1.0:
@@ -46,7 +46,8 @@ def run_doctor() -> bool:
     print(", ".join(f"{name} {version(name)}" for name in ("duckdb", "torch", "pyarrow")))
     device = choose_device()
     print(f"Device: {device}, {memory.show_bytes(free_bytes(device))} free", end="; ")
-    print(f"large models use {'bf16' if has_fast_bf16(device) else 'fp32'} products by default")
+    products = operand_dtype("auto", device, NARROW_AUTO_FROM_ROW_DIM)
+    print(f"large models use {str(products).removeprefix('torch.')} products by default")
     print(f"Cache for encoded contexts: {memory.show_bytes(CACHE.budget)}")
     if settings.cluster() and not _check_cluster():
         return False

@@ -129,7 +129,7 @@ class Options:
         "auto",
         _one_of("auto", "fp32", "bf16"),
         "`'fp32'` is exact. `'bf16'` narrows the large matrix products. "
-        "`'auto'` does so only where it is faster",
+        "`'auto'` uses fp16 on a GPU, and bf16 on a CPU where it is faster",
     )
     max_context: int | None = _option(
         None, _whole(2, 1_000_000), "The most rows that one context holds. Default: the model's"

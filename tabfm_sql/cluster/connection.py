@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -139,10 +140,11 @@ def _stop_meddling() -> None:
     And an uncaught exception is sent to the cluster first, however long that takes.
     """
     internals: Any = ray._private.worker
-    internals.global_worker.threads_stopped.set()
-    internals.global_worker.gcs_error_subscriber.close()
-    if sys.excepthook is internals.custom_excepthook:
-        sys.excepthook = internals.normal_excepthook
+    with suppress(AttributeError):  # these names are private, and another Ray may lack them
+        internals.global_worker.threads_stopped.set()
+        internals.global_worker.gcs_error_subscriber.close()
+        if sys.excepthook is internals.custom_excepthook:
+            sys.excepthook = internals.normal_excepthook
 
 
 def _is_joined_at(address: str) -> bool:

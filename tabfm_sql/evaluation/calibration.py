@@ -17,7 +17,7 @@ SHARPNESS_SD, OFFSET_SD = 0.3, 0.3
 class Calibration:
     """softmax(sharpness * log p + offsets). Without offsets it changes nothing."""
 
-    sharpness: float = 1.0
+    sharpness: float | Floats = 1.0  # one for all classes, or one for each
     offsets: Floats | None = None
 
     @classmethod
