@@ -16,13 +16,13 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 @pytest.mark.parametrize("classes", [3, 0])
-def test_cached_equals_uncached_and_the_context_is_encoded_once(con, classes):
+def test_cached_equals_uncached_and_the_context_is_encoded_once(con, random_model, classes):
     make_tables(con, query=2500, columns=3, classes=classes)
     builds = CACHE.builds
-    first = predict(con)
+    first = predict(con, model=random_model)
     with tabfm_sql.connect() as other:
         make_tables(other, query=2500, columns=3, classes=classes)
-        shuffled = predict(other, "FROM context ORDER BY hash(rowid)")
+        shuffled = predict(other, "FROM context ORDER BY hash(rowid)", model=random_model)
     assert CACHE.builds == builds + 1
     np.testing.assert_array_equal(shuffled, first)
 
@@ -69,14 +69,17 @@ def test_a_changed_context_is_encoded_again(con, empty_cache, change):
     assert np.abs(after - before).max() > 1e-4
 
 
-def test_eight_cursors_get_their_own_answers_from_a_cache_that_holds_one(con, empty_cache):
+def test_eight_cursors_get_their_own_answers_from_a_cache_that_holds_one(
+    con, random_model, empty_cache
+):
+    options = {"model": random_model, "n_ensembles": 1}
     make_tables(con, query=2100, columns=2)
     contexts = [f"FROM context LIMIT {20 + 5 * i}" for i in range(8)]
-    expected = [predict(con, context, n_ensembles=1) for context in contexts]
+    expected = [predict(con, context, **options) for context in contexts]
     empty_cache()
     tabfm_sql.register(con, cache_size=1)
     with ThreadPoolExecutor(8) as pool:
-        found = list(pool.map(lambda c: predict(con.cursor(), c, n_ensembles=1), contexts))
+        found = list(pool.map(lambda c: predict(con.cursor(), c, **options), contexts))
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
@@ -101,7 +104,8 @@ def test_a_context_over_the_budget_is_still_encoded_once(con):
 def test_a_half_read_result_outlives_its_cache_entry(con, empty_cache):
     make_tables(con)
     sql = """SELECT predicted_label FROM AI_PREDICT('tabfm-mini', context,
-             'SELECT query.* FROM range(30000), (FROM query LIMIT 20) query')"""
+             'SELECT query.* FROM range(30000), (FROM query LIMIT 20) query',
+             n_ensembles := 1)"""
     reader = con.cursor().sql(sql).to_arrow_reader(2048)
     first = reader.read_next_batch()
     empty_cache()

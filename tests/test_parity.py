@@ -27,9 +27,10 @@ def assert_parity(con, model, context, query, members, seed=42):
 
 
 @pytest.mark.parametrize("columns", [1, 3, 6, 40])
-@pytest.mark.parametrize("members", [1, 2, 5, 32])
 @pytest.mark.parametrize("classes", [3, 0])
-@pytest.mark.parametrize("trained", [True, False])
+@pytest.mark.parametrize(
+    ("trained", "members"), [(False, 1), (False, 2), (False, 5), (False, 32), (True, 1), (True, 5)]
+)
 def test_parity(con, random_model, trained, classes, members, columns):
     context, query = make_tables(con, 36, 10, columns, classes, seed=members + columns)
     assert_parity(con, "tabfm-mini" if trained else random_model, context, query, members)

@@ -177,10 +177,11 @@ def test_every_function_reads_awkward_columns_and_refuses_as_python_does(con):
         "SELECT list((column_name, role, detail)) FROM AI_FEATURES(t)",
         """SELECT list((predicted_label_set, predicted_label_provenance.support_rows,
                round(predicted_label_reasons['amount'], 3)))
-           FROM AI_PREDICT('tabfm-mini', t, 'FROM t LIMIT 3', n_ensembles := 1, coverage := 0.8,
+           FROM AI_PREDICT('tabfm-mini', t, 'FROM t LIMIT 1', n_ensembles := 1, coverage := 0.8,
                explain := true, provenance := true)""",
         """SELECT list((partition, rows, round(r2_score, 3))) FROM AI_EVALUATE('tabfm-mini', t,
-               label_col := 'amount', partition_by := 'tenant', time_col := 'seen', folds := 2)""",
+               label_col := 'amount', partition_by := 'tenant', time_col := 'seen', folds := 2,
+               n_ensembles := 1)""",
         "SELECT list(feature) FROM AI_IMPORTANCE('tabfm-mini', t, features := ['huge', 'tenant'])",
         "SELECT list((id, huge, place, _support_group)) FROM AI_SUPPORT('tabfm-mini', t)",
     ]

@@ -41,6 +41,7 @@ def test_query_columns_come_back_untouched_and_in_order(con, expected):
 
 @pytest.mark.parametrize("options", [{}, {"partition_by": "x3"}])
 def test_order_holds_over_many_batches_and_threads(con, expected, options):
+    options = options | {"n_ensembles": 1}
     con.execute("SET threads = 4")
     con.execute("""
         CREATE TABLE many AS SELECT range AS n, q.* FROM range(300000)
