@@ -25,10 +25,8 @@ def test_each_partition_gets_the_models_that_suit_it(con):
     label = "if(tenant = 0, x0 - 2 * x1, (x0 * 6)::INT % 2)"
     context, query = (rows(count, label, "range % 2 AS tenant, ") for count in (240, 2))
     line, steps = choices(con, context, query, partition_by=["tenant"])
-    smooth = [
-        sum(each[name][1] for name in ("linear", "gaussian process")) for each in (line, steps)
-    ]
-    assert trees(line) < 0.1 and smooth[0] > smooth[1] + 0.2
+    assert trees(line) < 0.1 and steps["linear"][1] < 0.1
+    assert all(min(choice.values())[1] > 0.3 for choice in (line, steps))  # the best one's weight
     assert line["linear"][0] < 0.05 < steps["linear"][0]
     assert line["tabfm-mini"][0] > 0
     assert [steps] == choices(
