@@ -23,3 +23,15 @@ class Standardiser:
         with np.errstate(over="ignore"):
             z = np.nan_to_num((x - self.mean) / self.spread)
         return z.clip(-limit, limit).astype(np.float32)
+
+
+def distinct_rows(x: Floats) -> tuple[Ints, Ints]:
+    """Where each distinct row first occurs, and for each row its place among those."""
+    x = np.ascontiguousarray(x)
+    as_bytes = x.view(f"V{x.shape[1] * x.itemsize}")[:, 0]
+    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+
+
+def softmax(logits: Floats) -> Floats:
+    grown = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(grown / grown.sum(-1, keepdims=True))

@@ -57,3 +57,32 @@ def test_amounts_of_any_size_get_the_same_answer(con, unit):
 
 def test_a_constant_label_needs_no_model(con):
     assert choices(con, rows(9, "'same'"), rows(1, 0)) == [{}]
+
+
+NOISY = """SELECT i, hash(i, 1) % 1000 / 1000 AS a, hash(i, 2) % 1000 / 1000 AS b,
+    10 * a + hash(i, 5) % 1000 / 100 AS label FROM range(400) t(i)"""
+
+
+def test_copies_of_rows_do_not_flatter_the_models_that_remember_them(con):
+    con.execute(f"CREATE TABLE s AS {NOISY}")
+    sides = ("SELECT a, b, label FROM s, range(3) WHERE i < 60", "FROM s WHERE i >= 60")
+    [(covered, error)] = con.execute(f"""
+        SELECT avg((label BETWEEN predicted_label_lower AND predicted_label_upper)::INT),
+            sqrt(avg((label - predicted_label) ** 2))
+        FROM {call("AI_PREDICT", "auto", *sides, coverage=0.9)}""").fetchall()
+    assert covered > 0.8 and error < 3.3  # the noise alone is 2.9
+    evaluation = call("AI_EVALUATE", "lightgbm", sides[0])
+    assert con.execute(f"SELECT sqrt(mean_squared_error) FROM {evaluation}").fetchall()[0][0] > 2.8
+
+
+def test_rows_that_are_merely_alike_are_no_copies(con):
+    alike = "SELECT range % 30 AS code, hash(code) % 2 = 0 AS label FROM range(600)"
+    sql = f"SELECT accuracy FROM {call('AI_EVALUATE', 'xgboost', alike)}"
+    assert con.execute(sql).fetchall() == [(1,)]
+
+
+def test_positive_amounts_stay_positive_and_a_few_rows_make_a_line(con):
+    growth = "SELECT range AS x, exp(range / 5) AS label FROM range(100)"
+    assert predict(con, growth, growth, "auto").min() >= 0
+    line = "SELECT range AS x, 10.0 * range AS label FROM range(4)"
+    np.testing.assert_allclose(predict(con, line, line, "auto"), [0, 10, 20, 30], atol=1.5)

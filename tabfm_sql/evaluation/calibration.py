@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.arrays import Floats, softmax
 from tabfm_sql.evaluation.held_out import HeldOut
 
 # A Gaussian prior around no change at all, which keeps a small context from making things worse.
@@ -44,6 +44,4 @@ class Calibration:
     def __call__(self, probs: Floats) -> Floats:
         if self.offsets is None:
             return probs
-        logits = self.sharpness * np.log(probs.clip(1e-12)) + self.offsets
-        scaled = np.exp(logits - logits.max(1, keepdims=True))
-        return np.asarray(scaled / scaled.sum(1, keepdims=True))
+        return softmax(self.sharpness * np.log(probs.clip(1e-12)) + self.offsets)

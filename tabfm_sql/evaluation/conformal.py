@@ -51,6 +51,7 @@ class Intervals:
         from sklearn.ensemble import RandomForestRegressor  # slow to import
 
         self._plan, self._unit = problem.plan, centre_and_spread(held.truth.values)[1]
+        self._bounds = problem.labels.target.sign_bounds
         errors = np.abs(held.truth.values - held.predicted[:, 0]) / self._unit
         # Errors are bounded away from zero, so that no row is promised an exact hit by chance.
         self._least = 0.2 * errors.mean() + 1e-12
@@ -69,7 +70,8 @@ class Intervals:
         if self._forest:
             expected = self._forest.predict(self._standardise(self._describe(query, predicted)))
         reach = self._multiple * (expected + self._least) * self._unit
-        return predicted + np.outer(reach, [-1, 1])
+        low, high = np.minimum(self._bounds[0], predicted), np.maximum(self._bounds[1], predicted)
+        return np.clip(predicted + np.outer(reach, [-1, 1]), low, high)
 
     def _describe(self, frame: Frame, predicted: Floats) -> Floats:
         assert self._plan

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabfm_sql.arrays import Ints
+from tabfm_sql.arrays import Floats, Ints
 from tabfm_sql.errors import NothingToLearnError
+from tabfm_sql.features.copies import originals
 from tabfm_sql.features.labels import Target
+from tabfm_sql.features.plan import ColumnPlan
 from tabfm_sql.support.pool import Pool
 
 Split = tuple[Ints, Ints]
@@ -24,17 +26,23 @@ def splits(pool: Pool, folds: int) -> list[Split]:
 
 
 def stratified(pool: Pool, folds: int) -> list[Split]:
-    return deal(pool.labels.target, folds, pool.options.seed)
+    try:
+        numbers = ColumnPlan(pool.features, pool.options).numbers(pool.frame)
+    except NothingToLearnError:
+        numbers = np.empty((len(pool), 0))
+    return deal(numbers, pool.labels.target, folds, pool.options.seed)
 
 
-def deal(target: Target, folds: int, seed: int) -> list[Split]:
-    """Each fold gets its share of each class, or of each range of amounts."""
-    rng, rows = np.random.default_rng(seed), len(target.values)
-    order = np.lexsort((rng.random(rows), target.values))
+def deal(numbers: Floats, target: Target, folds: int, seed: int) -> list[Split]:
+    """Each fold gets its share of each class, or of each range of amounts. Copies stay together."""
+    first, place = originals(numbers, target)
+    rng, rows = np.random.default_rng(seed), len(first)
+    order = np.lexsort((rng.random(rows), target.values[first]))
     rounds = -(-rows // folds)
     fold = np.empty(rows, np.int64)
     fold[order] = rng.permuted(np.tile(np.arange(folds), (rounds, 1)), axis=1).ravel()[:rows]
-    pairs = [(np.flatnonzero(fold != each), np.flatnonzero(fold == each)) for each in range(folds)]
+    sides = (fold[place] == each for each in range(folds))
+    pairs = [(np.flatnonzero(~is_test), np.flatnonzero(is_test)) for is_test in sides]
     return [(learn, test) for learn, test in pairs if len(learn) and len(test)]
 
 

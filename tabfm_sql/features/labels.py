@@ -36,6 +36,12 @@ class Target:
         """The centre and spread by which `matrix` standardises. Classes need neither."""
         return (0.0, 1.0) if self.classes else centre_and_spread(self.values)
 
+    @property
+    def sign_bounds(self) -> tuple[float, float]:
+        """Amounts that all have one sign, as prices do, are taken to keep it."""
+        low, high = self.values.min(), self.values.max()
+        return (0 if low >= 0 else -np.inf), (0 if low < 0 and high <= 0 else np.inf)
+
     def mean(self) -> Floats:
         """The classes' shares, or the mean amount: the prediction that uses no feature."""
         if self.classes:

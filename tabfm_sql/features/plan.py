@@ -11,6 +11,7 @@ import numpy as np
 from tabfm_sql import activity, memory
 from tabfm_sql.arrays import Flags, Floats, Ints
 from tabfm_sql.errors import LimitError, NothingToLearnError
+from tabfm_sql.features.copies import originals
 from tabfm_sql.features.encoders import Encoder
 from tabfm_sql.features.evidence import FOLDS, Evidence, beats_chance
 from tabfm_sql.features.frame import Column, Frame
@@ -93,6 +94,7 @@ class ColumnPlan:
         self._seed = options.seed
         self._encoders = [(key, role.encoder) for key, role in self._roles.items() if role.encoder]
         self._evidence = [(key, e) for key, role in self._roles.items() for e in role.evidence]
+        self._categories = sum(role.name == "category" for role in self._roles.values())
         self._trusted: list[bool] = []
         self.plain_width = sum(encoder.width for _, encoder in self._encoders)
         # The SQL columns that are used. A STRUCT or an ARRAY counts as one.
@@ -104,12 +106,15 @@ class ColumnPlan:
         if self._evidence:
             activity.stage("reading text and categories")
             _check_memory(context.rows, target.classes, len(self._evidence))
-            folds = np.random.default_rng(self._seed).permutation(context.rows) % FOLDS
+            first, place = originals(self.numbers(context), target)
+            folds = np.random.default_rng(self._seed).permutation(len(first))[place] % FOLDS
             targets = target.matrix()
             for key, evidence in self._evidence:
                 activity.pulse()
                 found.append(evidence.fit(context.columns[key], targets, folds))
-            self._trusted = [beats_chance(estimates, targets) for _, estimates in found]
+            self._trusted = [
+                beats_chance(estimates[first], targets[first]) for _, estimates in found
+            ]
         return self._inputs(context, found)
 
     def __call__(self, frame: Frame) -> Inputs:
@@ -119,6 +124,10 @@ class ColumnPlan:
         """The first ``plain_width`` columns of the inputs, which owe nothing to the label."""
         blocks = [encode(frame.columns[key]) for key, encode in self._encoders]
         return np.hstack([np.empty((frame.rows, 0)), *blocks])
+
+    def numbers(self, frame: Frame) -> Floats:
+        """Those of the plain columns that are no categories."""
+        return self.plain(frame)[:, self._categories :]
 
     def mix(self, first: Inputs, second: Inputs, from_first: Flags) -> Inputs:
         """Rows that take each of ``names`` from one side: ``from_first`` is [rows or 1, names]."""
@@ -135,11 +144,10 @@ class ColumnPlan:
 
     def _inputs(self, frame: Frame, found: list[tuple[Floats, Floats]]) -> Inputs:
         x = np.hstack([self.plain(frame), *(beside for beside, _ in found)])
-        categories = sum(role.name == "category" for role in self._roles.values())
         estimates = (
             part * trusted for (_, part), trusted in zip(found, self._trusted, strict=True)
         )
-        return Inputs(x, np.arange(x.shape[1]) < categories, tuple(estimates))
+        return Inputs(x, np.arange(x.shape[1]) < self._categories, tuple(estimates))
 
 
 def _check_memory(rows: int, classes: int, sources: int) -> None:

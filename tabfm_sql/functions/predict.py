@@ -50,7 +50,15 @@ class Statement:
 
     def _tell_of_rows_left_out(self, answerer: Answerer, key: Key) -> None:
         support = answerer.problem.support
-        if support.strategy == ALL or support.pool.is_stored or self.has_told:
+        if support.pool.is_stored or self.has_told:
+            return
+        if support.strategy == ALL:
+            if support.pool.options.half_life and not key:
+                self.has_told = True
+                activity.tell(
+                    "half_life changes nothing here, since every labelled row fits in the context. "
+                    "Lower max_context to prefer recent rows."
+                )
             return
         self.has_told = True
         where = f" in partition {self.call.pools.show(key)}, and maybe others," if key else ""

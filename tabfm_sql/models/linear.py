@@ -40,7 +40,7 @@ def _fit(penalty: float, inputs: Inputs, target: Target) -> Fitted:
 
 
 def _train(inputs: Inputs, target: Target, seed: int) -> Predictor:
-    return try_linear(inputs, Trials(target, seed), WHOLE_POOL).finish()
+    return try_linear(inputs, Trials(inputs, target, seed), WHOLE_POOL).finish()
 
 
 LINEAR = TrainedModel("linear", _train, "BSD-3-Clause")

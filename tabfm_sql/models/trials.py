@@ -28,9 +28,9 @@ class Tried(NamedTuple):
 
 
 class Trials:
-    def __init__(self, target: Target, seed: int) -> None:
+    def __init__(self, inputs: Inputs, target: Target, seed: int) -> None:
         self.target, self.seed, self.size = target, seed, len(target.values)
-        self.splits = deal(target, FOLDS, seed)
+        self.splits = deal(inputs.x[:, ~inputs.is_category], target, FOLDS, seed)
         needed = -(-ENOUGH_ROWS // len(self.splits[0][1]))
         # Each fold's test rows, as far as they are scored.
         self.tests = [self.sample(MOST_ROWS, test) for _, test in self.splits[:needed]]

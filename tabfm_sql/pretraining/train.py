@@ -94,14 +94,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pause-at", type=int, help="stop after this step, to resume later")
     parser.add_argument("--minutes", type=float, default=math.inf, help="or stop after this long")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
+    )
     parser.add_argument("--workers", type=int, help="processes that make tables")
     args = parser.parse_args(argv)
     if args.steps < 2 * len(TASKS) + 1:
         parser.error("--steps must be at least 5")
     on_gpu = args.device != "cpu"
     if on_gpu:
-        torch.cuda.set_device(torch.device(args.device).index or 0)
         torch.set_float32_matmul_precision("high")
 
     started = saved = time.monotonic()

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.arrays import Floats, softmax
 from tabfm_sql.evaluation.metrics import CLIP
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
-from tabfm_sql.models.auto.weights import fit_weights, softmax
+from tabfm_sql.models.auto.weights import fit_weights
 from tabfm_sql.models.trials import Trials, Tried
 
 # How far a weight, and the weights' sum, are expected to lie from an even blend. A few held-out
@@ -33,6 +33,7 @@ class Blend:
     def __init__(self, tried: dict[str, Tried], trials: Trials, costly: Collection[str]) -> None:
         self._classes = trials.target.classes
         self._centre, self._spread = trials.target.units
+        self._bounds = trials.target.sign_bounds
         weights, error = self._weigh(tried, trials)
         for name in costly:
             if weights.keys() > {name}:
@@ -52,7 +53,7 @@ class Blend:
 
     def predict(self, inputs: Inputs) -> Floats:
         opinions = self._opinions([member.predict(inputs) for member in self.members])
-        return self._sum(self._weights, opinions)
+        return self._sum(self._weights, opinions).clip(*self._bounds)
 
     def _weigh(self, tried: dict[str, Tried], trials: Trials) -> tuple[dict[str, float], float]:
         """The weights of those that get any to speak of, and the held-out error of their blend."""

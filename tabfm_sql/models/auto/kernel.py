@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from tabfm_sql import activity
-from tabfm_sql.arrays import Floats
+from tabfm_sql.arrays import Floats, softmax
 from tabfm_sql.features.labels import Target, centre_and_spread
 from tabfm_sql.features.plan import Inputs
-from tabfm_sql.models.auto.weights import fit_weights, softmax
+from tabfm_sql.models.auto.weights import fit_weights
 from tabfm_sql.models.matrices import Dense
 from tabfm_sql.models.trials import Trials, Tried
 

@@ -20,6 +20,7 @@ from tabfm_sql.models.trials import Trials, Tried
 from tabfm_sql.options import Options
 
 LINEAR_ROWS = 50_000
+TREE_ROWS = 12  # with fewer, trees barely split, and too few are held out to show it
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,14 @@ class Auto:
 
     def _blend(self, options: Options, inputs: Inputs, target: Target) -> Blend:
         activity.stage("trying models on held-out context rows")
-        trials = Trials(target, small_seed(options))
-        tried = {
-            self.network.name: self._try_network(inputs, trials, options),
-            "boosted trees": try_trees(inputs, trials, randomised=False),
-            "linear": try_linear(inputs, trials, LINEAR_ROWS),
-        }
+        trials = Trials(inputs, target, small_seed(options))
+        tried = {self.network.name: self._try_network(inputs, trials, options)}
+        if trials.size >= TREE_ROWS:
+            tried["boosted trees"] = try_trees(inputs, trials, randomised=False)
+        tried["linear"] = try_linear(inputs, trials, LINEAR_ROWS)
         if trials.size <= BAGGED_ROWS:  # past that, these cost much and add little
-            tried["randomised trees"] = try_trees(inputs, trials, randomised=True)
+            if trials.size >= TREE_ROWS:
+                tried["randomised trees"] = try_trees(inputs, trials, randomised=True)
             tried["gaussian process"] = try_kernel(inputs, trials)
         # On a large pool, a model that slows every query row down has to earn its place.
         slow = [self.network.name, "linear" if trials.size > BAGGED_ROWS else "gaussian process"]

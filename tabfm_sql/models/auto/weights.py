@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.arrays import Floats, softmax
 from tabfm_sql.features.labels import Target
 
 # Errors of amounts have heavier tails than a Gaussian's, so a row counts for this much of one.
 ROW_WORTH = 0.5
-
-
-def softmax(logits: Floats) -> Floats:
-    grown = np.exp(logits - logits.max(-1, keepdims=True))
-    return np.asarray(grown / grown.sum(-1, keepdims=True))
 
 
 def fit_weights(opinions: Floats, truth: Target, prior: Floats, firmness: Floats) -> Floats:

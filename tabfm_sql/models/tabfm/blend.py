@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tabfm_sql import activity
-from tabfm_sql.arrays import Floats, Ints
+from tabfm_sql.arrays import Floats, Ints, softmax
 from tabfm_sql.evaluation.calibration import Calibration
 from tabfm_sql.evaluation.held_out import ENOUGH_ROWS, FOLDS
 from tabfm_sql.features.labels import Target, centre_and_spread
@@ -27,7 +27,7 @@ class Mean:
     def __call__(self, answers: Floats) -> Floats:
         """[members, rows, outputs] to [rows, classes] probabilities, or [rows, 1] amounts."""
         mean = answers.mean(0)
-        return _softmax(mean / TEMPERATURE) if self._classes else mean * self._spread + self._centre
+        return softmax(mean / TEMPERATURE) if self._classes else mean * self._spread + self._centre
 
 
 class Blend(Mean):
@@ -41,7 +41,7 @@ class Blend(Mean):
         if not np.isfinite(answers).all():  # damaged weights, which the caller reports
             self._weights, self._calibration = np.full(len(answers), np.nan), Calibration()
         elif target.classes:
-            probs = _softmax(answers / TEMPERATURE)
+            probs = softmax(answers / TEMPERATURE)
             self._weights = _weights(probs, truth)
             self._calibration = _calibration(np.tensordot(self._weights, probs, 1), truth)
         else:
@@ -52,12 +52,7 @@ class Blend(Mean):
     def __call__(self, answers: Floats) -> Floats:
         if not self._classes:
             return np.tensordot(self._weights, answers, 1) * self._spread + self._centre
-        return self._calibration(np.tensordot(self._weights, _softmax(answers / TEMPERATURE), 1))
-
-
-def _softmax(logits: Floats) -> Floats:
-    grown = np.exp(logits - logits.max(-1, keepdims=True))
-    return np.asarray(grown / grown.sum(-1, keepdims=True))
+        return self._calibration(np.tensordot(self._weights, softmax(answers / TEMPERATURE), 1))
 
 
 def _out_of_fold(

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tabfm_sql import activity, settings
-from tabfm_sql.arrays import Floats, Ints
+from tabfm_sql.arrays import Floats, Ints, distinct_rows
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.base import Predictor
@@ -96,9 +96,8 @@ class Ensemble:
         return self._panel.nbytes
 
     def predict(self, inputs: Inputs) -> Floats:
-        x = np.ascontiguousarray(inputs.flat().x)
-        as_bytes = x.view(f"V{x.strides[0]}")[:, 0]
-        _, first, copies = np.unique(as_bytes, return_index=True, return_inverse=True)
+        x = inputs.flat().x
+        first, copies = distinct_rows(x)
         predicted = np.empty((len(first), self._outputs))
         batches = -(-len(first) * self._per_row // MAX_VIEW_NUMBERS)
         for rows in np.array_split(np.arange(len(first)), batches) if batches else ():
