@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import tempfile
+from unittest.mock import patch
 
 import torch
 
@@ -16,7 +17,9 @@ from benchmarks.harness import (
     print_row,
     timed,
 )
+from tabfm_sql import settings
 from tabfm_sql.models.registry import MINI
+from tabfm_sql.models.tabfm.encoded import Encoded
 from tabfm_sql.models.tabfm.loading import Placement, resident
 
 
@@ -79,11 +82,30 @@ def partitions(
 
 
 def many_queries(con) -> None:
-    print_header("Queries against 1,000 rows by 20 columns", "Seconds", "Extra GB")
-    for queries in (10_000, 100_000):
+    print_header(
+        "Queries against 1,000 rows by 20 columns", "Seconds", "Extra GB", "Outside the network, %"
+    )
+    inside: list[float] = []
+
+    def clocked(method):
+        def run(*arguments):
+            result, seconds = timed(method, *arguments)
+            inside.append(seconds)
+            return result
+
+        return run
+
+    con.execute("SET threads = 1")  # so that no pass is timed while it waits for another
+    for queries, budget in ((10_000, "1GB"), (100_000, "1GB"), (10_000, "1MB")):
         empty_caches()
+        inside.clear()
+        settings.configure(cache_size=budget)
         predict = call("AI_PREDICT", "tabfm-mini", rows_sql(1000, 20), rows_sql(queries, 20))
-        print_row(queries, *measure(con, f"SELECT count(predicted_label) FROM {predict}"))
+        timers = {name: clocked(getattr(Encoded, name)) for name in ("__init__", "score")}
+        with patch.multiple(Encoded, **timers):
+            seconds, extra = measure(con, f"SELECT count(predicted_label) FROM {predict}")
+        outside = 100 * (1 - sum(inside) / seconds)
+        print_row(f"{queries:,}, with a cache of {budget}", seconds, extra, outside)
 
 
 def main() -> None:

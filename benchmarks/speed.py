@@ -9,6 +9,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
+from benchmarks.accuracy import baseline
 from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store, timed
 from benchmarks.reference import (
     SHAPES,
@@ -64,6 +68,19 @@ def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repea
             print_row(shape, rows, count, columns, members, seconds, *beside)
 
 
+def beside_catboost(con) -> None:
+    """On plain numbers, where CatBoost is at its quickest."""
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 20))).add_prefix("x")
+    amount = x["x0"] + x["x1"] * x["x2"]
+    print_header("1,000 rows, 1,000 queries, 20 columns", "tabfm-mini, s", "CatBoost, s")
+    for task, label in {"Two classes": (amount > 0).astype(str), "Amounts": amount}.items():
+        context, query = x.assign(label=label)[:1000], x.assign(label=label)[1000:]
+        store(con, context=context, query=query)
+        ours = [timed(predict, con, seed=seed)[1] for seed in range(3)]
+        theirs = [timed(baseline, "catboost", context, query, seed)[1] for seed in range(3)]
+        print_row(task, min(ours), min(theirs))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=CASES, default=["mini", "1.1"])
@@ -88,6 +105,8 @@ def main() -> None:
                 random_checkpoint(folder, SHAPES[shape], ["classification"], STORED_AS[shape])
             cases = [args.case] if args.case else CASES[shape]
             compare(con, folder, shape, cases, args.reference, args.repeats)
+    if "mini" in args.shapes and not args.case:
+        beside_catboost(con)
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ def _check_memory(flow: _Stream) -> None:
     if flow.most is not None and flow.admitted > flow.most:
         raise LimitError(
             f"More than {flow.most:,} rows of the context would have to be held, and no more fit "
-            "in the free memory. Pass fewer partitions, rows or columns in one call."
+            "in the free memory. Lower max_context, or pass fewer partitions, rows or columns."
         )
 
 
