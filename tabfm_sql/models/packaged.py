@@ -5,7 +5,6 @@ Each package is handed a file that exists, so neither opens a connection of its 
 
 from __future__ import annotations
 
-import hashlib
 import io
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -24,6 +23,7 @@ from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.limits import MAX_CLASSES
 from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.digest import file_sha256
 from tabfm_sql.models.hub import Repository
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.matrices import Native
@@ -65,7 +65,7 @@ class PackagedModel:
         return self.paths[task]
 
     def weights_sha256(self, task: str) -> str:
-        return _sha256(self._weights(task))
+        return file_sha256(*self._weights(task))
 
     def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
         if accept_license and self.source.restricted_as:
@@ -105,12 +105,6 @@ class PackagedModel:
             raise CheckpointError(
                 f"{path} is damaged. Run `{self.source.command} --again`."
             ) from error
-
-
-@cache
-def _sha256(weights: Weights) -> str:
-    with weights.path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 # Both packages keep the state of a pass in the estimator, and one pass uses every core.

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from tabfm_sql import settings
@@ -13,6 +11,7 @@ from tabfm_sql.errors import ArgumentError
 from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.features.plan import Inputs
 from tabfm_sql.models.base import Model, Predictor
+from tabfm_sql.models.digest import file_sha256
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.sources import CONFIG, TASKS, WEIGHTS, HubRepo, Source
 from tabfm_sql.models.wide import MAX_COLUMNS
@@ -48,7 +47,8 @@ class TabFMModel:
         return Checkpoint.open(self.source.fetch(task), task, repair)
 
     def weights_sha256(self, task: str) -> str:
-        return _sha256(self.checkpoint(task))
+        checkpoint = self.checkpoint(task)
+        return file_sha256(checkpoint.weights, checkpoint.stamp)
 
     def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
         """Downloads and checks ``task``'s weights, or those of each task that there are."""
@@ -79,9 +79,3 @@ def check_ensemble(model: Model, options: Options) -> None:
             f"ensemble := true is a preset for TabFM checkpoints, and {quote_text(model.name)} is "
             "not one. Leave ensemble out, or use a model such as 'tabfm-mini'."
         )
-
-
-@cache
-def _sha256(checkpoint: Checkpoint) -> str:
-    with checkpoint.weights.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
