@@ -29,7 +29,7 @@ def is_narrowed(block: str, device: torch.device, embed_dim: int) -> bool:
     """Whether the block with this name in a checkpoint has narrow operands when any block has."""
     if device.type == "cuda" or block.startswith("icl_"):
         return True
-    # This block first fills the CLS tokens, and in bf16 it errs more than all the others together.
+    # This block first fills the CLS tokens. At 1.1's shape, it adds the most error in bf16.
     return embed_dim >= NARROW_FROM_WIDTH and block != "row_interactor.tf_row.blocks.0"
 
 
