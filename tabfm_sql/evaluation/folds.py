@@ -27,7 +27,8 @@ def splits(pool: Pool, folds: int) -> list[Split]:
 
 def stratified(pool: Pool, folds: int) -> list[Split]:
     try:
-        numbers = ColumnPlan(pool.features, pool.options).numbers(pool.frame)
+        plan = ColumnPlan(pool.features, pool.options)
+        numbers = plan.numbers(plan.plain(pool.frame))
     except NothingToLearnError:
         numbers = np.empty((len(pool), 0))
     return deal(numbers, pool.labels.target, folds, pool.options.seed)

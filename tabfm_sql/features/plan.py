@@ -102,11 +102,11 @@ class ColumnPlan:
 
     def fit(self, context: Frame, target: Target) -> Inputs:
         """The context's inputs. The order of its rows must depend on their content alone."""
-        found = []
+        plain, found = self.plain(context), []
         if self._evidence:
             activity.stage("reading text and categories")
             _check_memory(context.rows, target.classes, len(self._evidence))
-            first, place = originals(self.numbers(context), target)
+            first, place = originals(self.numbers(plain), target)
             folds = np.random.default_rng(self._seed).permutation(len(first))[place] % FOLDS
             targets = target.matrix()
             for key, evidence in self._evidence:
@@ -115,19 +115,20 @@ class ColumnPlan:
             self._trusted = [
                 beats_chance(estimates[first], targets[first]) for _, estimates in found
             ]
-        return self._inputs(context, found)
+        return self._inputs(plain, found)
 
     def __call__(self, frame: Frame) -> Inputs:
-        return self._inputs(frame, [read(frame.columns[key]) for key, read in self._evidence])
+        found = [read(frame.columns[key]) for key, read in self._evidence]
+        return self._inputs(self.plain(frame), found)
 
     def plain(self, frame: Frame) -> Floats:
         """The first ``plain_width`` columns of the inputs, which owe nothing to the label."""
         blocks = [encode(frame.columns[key]) for key, encode in self._encoders]
         return np.hstack([np.empty((frame.rows, 0)), *blocks])
 
-    def numbers(self, frame: Frame) -> Floats:
+    def numbers(self, plain: Floats) -> Floats:
         """Those of the plain columns that are no categories."""
-        return self.plain(frame)[:, self._categories :]
+        return plain[:, self._categories :]
 
     def mix(self, first: Inputs, second: Inputs, from_first: Flags) -> Inputs:
         """Rows that take each of ``names`` from one side: ``from_first`` is [rows or 1, names]."""
@@ -142,8 +143,8 @@ class ColumnPlan:
             tuple(np.where(from_first[:, [owner]], a, b) for owner, a, b in sides),
         )
 
-    def _inputs(self, frame: Frame, found: list[tuple[Floats, Floats]]) -> Inputs:
-        x = np.hstack([self.plain(frame), *(beside for beside, _ in found)])
+    def _inputs(self, plain: Floats, found: list[tuple[Floats, Floats]]) -> Inputs:
+        x = np.hstack([plain, *(beside for beside, _ in found)])
         estimates = (
             part * trusted for (_, part), trusted in zip(found, self._trusted, strict=True)
         )

@@ -10,7 +10,7 @@ from tabfm_sql import activity
 from tabfm_sql.arrays import Floats, Ints, softmax
 from tabfm_sql.evaluation.calibration import Calibration
 from tabfm_sql.evaluation.held_out import ENOUGH_ROWS, FOLDS
-from tabfm_sql.features.labels import Target, centre_and_spread
+from tabfm_sql.features.labels import Target
 
 TEMPERATURE = 0.9
 FITTED_SHARE = 0.75  # of the weights; the rest is spread evenly
@@ -21,8 +21,7 @@ PENALTY, MOST_SHARPENING, MOST_OFFSET = 0.01, 0.2, 1.0
 class Mean:
     def __init__(self, target: Target) -> None:
         self._classes = target.classes
-        if not target.classes:
-            self._centre, self._spread = centre_and_spread(target.values)
+        self._centre, self._spread = target.units
 
     def __call__(self, answers: Floats) -> Floats:
         """[members, rows, outputs] to [rows, classes] probabilities, or [rows, 1] amounts."""

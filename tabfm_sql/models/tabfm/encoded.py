@@ -61,12 +61,11 @@ class Encoded:
 
     def score(self, x: np.ndarray) -> np.ndarray:
         """[members, rows, columns] to [members, rows, outputs] logits or standardised amounts."""
-        asked = self._pass
-        out = asked.score(x)
+        out = self._pass.score(x)
         if self._wider is None or np.isfinite(out).all():
             return out
         with self._widening:
-            if self._pass is asked and asked.dtype == torch.float16:
+            if self._pass.dtype == torch.float16:
                 self._pass = self._wider()
         return self._pass.score(x)
 

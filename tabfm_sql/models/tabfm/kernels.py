@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -40,9 +39,7 @@ def _working_kernels() -> Any:
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # Triton is for Linux only, and needs a C compiler and Python.h
-        logging.getLogger("tabfm_sql").warning(
-            "tabfm-sql: Triton does not work here, so the GPU runs slower kernels: %s", error
-        )
+        activity.tell(f"Triton does not work here, so the GPU runs slower kernels: {error}")
         return None
     return gpu
 
