@@ -51,7 +51,7 @@ def test_each_limit_is_refused_under_a_memory_cap():
         ),
         "predicted": (
             rows("range % 2 = 0", 3_000_000),
-            ", max_context := 100, support := 'uniform'",
+            ", max_context := 100, support := 'uniform', n_ensembles := 1",
         ),
     }
     command = [sys.executable, "-c", UNDER_A_CAP, json.dumps(list(cases.values()))]
