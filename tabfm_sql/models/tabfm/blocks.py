@@ -73,7 +73,7 @@ class Attention(nn.Module):
 
     def query_gain(self) -> Tensor:
         scale = F.softplus(self.per_dim_scale) / (math.log(2) * len(self.per_dim_scale) ** 0.5)
-        return self.query_ln.weight * scale
+        return self.query_ln.weight * scale * kernels.score_unit(scale.device)
 
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1))

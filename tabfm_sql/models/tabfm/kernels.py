@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,6 +19,7 @@ from tabfm_sql import activity
 TILE_TOKENS, GPU_TILE_NUMBERS = 6144, 1 << 26
 TILE_SCORES = 1 << 20
 _EPSILON = torch.tensor(1e-6, dtype=torch.float32, device="cpu")
+SOFTMAX_RANGE = 2.0**90  # fp32 and bf16 reach 2**127; the rest is room for the values
 FUSED_FROM_KEYS, FUSED_FROM_KEYS_IN_TRAINING = 65, 257
 # cuDNN's attention is the fastest, but it stops to plan for each new shape.
 CUDNN_FROM_PRODUCTS = 1 << 35
@@ -57,22 +59,26 @@ def rms_norm(
     """
     if gpu := _gpu(x):
         return gpu.Norm.apply(x, gain, dtype, turns, residual)
-    x = x.float()
+    given, x = x, x.float()
     if turns is not None:
+        # Copied for each head, the turns are multiplied in runs long enough for vector units.
+        by_head = turns[: x.shape[1], None].expand(-1, x.shape[2], -1).contiguous()
         pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
-        x = torch.view_as_real(pairs * turns[: x.shape[1], None]).flatten(-2)
+        x = torch.view_as_real(pairs * by_head).flatten(-2)
     if x.is_cuda:
         x = F.rms_norm(x, gain.shape, gain, eps=1e-6)
-    else:
-        x = _CpuNorm.apply(x, gain) if torch.is_grad_enabled() else _normalise(x, gain)[0]
+    elif torch.is_grad_enabled():
+        x = _CpuNorm.apply(x, gain)
+    else:  # F.rms_norm is not fused on a CPU, and this makes fewer passes
+        x = torch.mul(x, _inverse_rms(x), out=None if x is given else x)
+        x = x.mul_(gain) if residual is None else torch.addcmul(residual, x, gain, out=x)
+        return x.to(dtype)
     return (x if residual is None else x.add_(residual)).to(dtype)
 
 
-def _normalise(x: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
-    """F.rms_norm is not fused on the CPU; this makes fewer passes over ``x``."""
+def _inverse_rms(x: Tensor) -> Tensor:
     length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    inverse = torch.addcmul(_EPSILON, length, length, value=1 / x.shape[-1]).rsqrt_()
-    return (x * inverse).mul_(gain), inverse
+    return torch.addcmul(_EPSILON, length, length, value=1 / x.shape[-1]).rsqrt_()
 
 
 class _CpuNorm(torch.autograd.Function):
@@ -81,9 +87,9 @@ class _CpuNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, gain: Tensor) -> Tensor:
         x = x.contiguous()
-        out, inverse = _normalise(x, gain)
+        inverse = _inverse_rms(x)
         ctx.save_for_backward(x, gain, inverse)
-        return out
+        return (x * inverse).mul_(gain)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,8 +114,13 @@ def by_head(x: Tensor) -> Tensor:
     return x.transpose(1, 2) if x.is_cuda else x.transpose(1, 2).contiguous()
 
 
+def score_unit(device: torch.device) -> float:
+    """What `attention` wants its queries multiplied by. A CPU's exp2 is twice as fast as exp."""
+    return 1.0 if device.type == "cuda" else 1 / math.log(2)
+
+
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Unscaled, unmasked attention on [batch, heads, tokens, head width]."""
+    """Unmasked attention on [batch, heads, tokens, head width]."""
     count, width = keys.shape[2:]
     if (gpu := _gpu(keys)) and count <= gpu.MAX_KEYS and width <= gpu.MAX_WIDTH:
         by_token = (z.transpose(1, 2) for z in (queries, keys, values))
@@ -121,15 +132,25 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
     fused_from = FUSED_FROM_KEYS_IN_TRAINING if torch.is_grad_enabled() else FUSED_FROM_KEYS
     if keys.dtype == torch.float32 and count >= fused_from:
-        return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
-
-    # Two batched products are faster than PyTorch's fused CPU kernel on few keys, and in bf16.
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return torch.bmm(torch.bmm(q, k.mT).softmax(-1), v)
-
+        return F.scaled_dot_product_attention(queries, keys, values, scale=math.log(2))
     q, k, v = (z.flatten(0, 1) for z in (queries, keys, values))
     size = max(TILE_SCORES // k.shape[1], 128)
-    return tiled(attend, q, k, v, size=size).unflatten(0, queries.shape[:2])
+    return tiled(_attend, q, k, v, size=size).unflatten(0, queries.shape[:2])
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Faster than PyTorch's fused CPU kernel on few keys, and in bf16.
+
+    A softmax subtracts the largest score only to stay in range, so that is left until it is needed.
+    """
+    weights = torch.bmm(queries, keys.mT).exp2_()
+    total = weights.sum(-1, keepdim=True)
+    least, most = torch.aminmax(total.detach())
+    if not 1 / SOFTMAX_RANGE < least.item() <= most.item() < SOFTMAX_RANGE:
+        scores = torch.bmm(queries, keys.mT)
+        weights = (scores - scores.amax(-1, keepdim=True)).exp2_()
+        total = weights.sum(-1, keepdim=True)
+    return torch.bmm(weights, values).div_(total)
 
 
 def tiled(
@@ -138,12 +159,14 @@ def tiled(
     *shared: Tensor,
     size: int | None = None,
     whole_sequences: bool = False,
+    overwrite: bool = False,
 ) -> Tensor:
     """``step(x, *shared)``, about ``size`` tokens at a time.
 
     ``x`` is [batch, tokens, ...] and each of ``shared`` is [batch, ...]. Tokens must be independent
-    of each other, unless ``whole_sequences`` is set. Training keeps every intermediate result
-    anyway, so it is not tiled.
+    of each other, unless ``whole_sequences`` is set. With ``overwrite``, the result may take the
+    place of ``x``, which spares fresh memory. Training keeps every intermediate result anyway, so
+    it is not tiled.
     """
     activity.pulse()
     batch, tokens = x.shape[:2]
@@ -155,7 +178,7 @@ def tiled(
         size = max(size, tokens)
     if torch.is_grad_enabled() or batch * tokens <= size:
         return step(x, *shared)
-    out = None
+    out = x if overwrite else None
     for items in even_slices(batch, size // tokens):
         for part in even_slices(tokens, size):
             activity.pulse()

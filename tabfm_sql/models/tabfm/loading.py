@@ -106,18 +106,20 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
     may_copy = not as_stored or size < min(MAX_COPIED_BYTES, (free_bytes(device) - beside) // 2)
     _make_room(device, size * may_copy + beside, what)
 
-    for path, block in list(network.named_modules()):
-        if not isinstance(block, Block):
-            continue
+    def prepare(path: str, operands: torch.dtype) -> None:
+        weight, bias = (tensors.pop(f"{path}.{part}").to(device) for part in ("weight", "bias"))
+        network.set_submodule(path, Product(weight, bias, operands, may_copy))
+
+    for path, module in list(network.named_modules()):
         activity.pulse()
-        if is_narrowed(path, device, checkpoint.config.embed_dim):
-            block.operands = placement.dtype
-        for name, layer in list(block.named_modules()):
-            if isinstance(layer, nn.Linear):
-                weight, bias = (tensors.pop(f"{path}.{name}.{part}") for part in ("weight", "bias"))
-                block.set_submodule(
-                    name, Product(weight.to(device), bias.to(device), block.operands, may_copy)
-                )
+        if isinstance(module, Block):
+            if is_narrowed(path, device, checkpoint.config.embed_dim):
+                module.operands = placement.dtype
+            for name, layer in list(module.named_modules(prefix=path)):
+                if isinstance(layer, nn.Linear):
+                    prepare(name, module.operands)
+        elif isinstance(module, nn.Linear) and (path.endswith(".out_w") or ".layers." in path):
+            prepare(path, torch.float32)
     rest = {name: tensor.to(device, torch.float32, copy=True) for name, tensor in tensors.items()}
     network.load_state_dict(rest, assign=True)
     for module in network.modules():

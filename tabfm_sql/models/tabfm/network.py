@@ -8,7 +8,7 @@ for each row; an in-context stage turns those into predictions. No token ever at
 row, so all that queries need of a context is the keys and values in `Memory`.
 
 Shapes: M ensemble members (or training tables), N rows, H columns, E = embed_dim, D = row_dim.
-Attribute names are the checkpoint's tensor names.
+Attribute names are the checkpoint's tensor names. A stage may overwrite the cells that it is given.
 """
 
 from __future__ import annotations
@@ -150,7 +150,7 @@ class InducedBlock(nn.Module):
         if is_context:
             summary = tiled(self._summarise, columns, whole_sequences=True)
             memory.seen[self] = self.mab2.remember(summary)
-        return tiled(self.mab2, columns, *memory.seen[self])
+        return tiled(self.mab2, columns, *memory.seen[self], overwrite=True)
 
     def _summarise(self, columns: Tensor) -> Tensor:
         return self.mab1(self.ind_vectors[None], *self.mab1.remember(columns))
@@ -169,7 +169,8 @@ class ColumnStage(nn.Module):
         columns = cells.flatten(0, 1)
         for block in self.tf_col:
             columns = block(columns, memory, is_context)
-        return tiled(lambda tile: self.ln_w(self.out_w(tile)), columns).view(cells.shape)
+        columns = tiled(lambda tile: self.ln_w(self.out_w(tile)), columns, overwrite=True)
+        return columns.unflatten(0, cells.shape[:2])
 
 
 class Rotary(nn.Module):
@@ -205,7 +206,8 @@ class RowStage(nn.Module):
                 rows = block.mix(rows, turns, None)
             return self.out_ln(last.mix(rows, turns, self.keep))
 
-        return tiled(mix, cells.flatten(0, 1), whole_sequences=True).unflatten(0, cells.shape[:2])
+        rows = tiled(mix, cells.flatten(0, 1), whole_sequences=True, overwrite=self.keep is None)
+        return rows.unflatten(0, cells.shape[:2])
 
 
 class ClassCodes(nn.Module):
@@ -237,11 +239,11 @@ class ContextStage(nn.Module):
         *early, last = self.tf_icl
         for block in early:
             memory.seen[block] = block.remember(rows)
-            rows = tiled(block, rows, *memory.seen[block])
+            rows = tiled(block, rows, *memory.seen[block], overwrite=True)
         # Nothing reads what the last block would make of the context.
         memory.seen[last] = last.remember(rows)
 
     def forward(self, rows: Tensor, memory: Memory) -> Tensor:
         for block in self.tf_icl:
-            rows = tiled(block, rows, *memory.seen[block])
+            rows = tiled(block, rows, *memory.seen[block], overwrite=True)
         return self.decoder(self.ln(rows))

@@ -29,8 +29,8 @@ def is_narrowed(block: str, device: torch.device, embed_dim: int) -> bool:
     """Whether the block with this name in a checkpoint has narrow operands when any block has."""
     if device.type == "cuda" or block.startswith("icl_"):
         return True
-    # This block first fills the CLS tokens. At 1.1's shape, it adds the most error in bf16.
-    return embed_dim >= NARROW_FROM_WIDTH and block != "row_interactor.tf_row.blocks.0"
+    # The first row stage fills the CLS tokens, and in bf16 adds as much error as all the others.
+    return embed_dim >= NARROW_FROM_WIDTH and not block.startswith("row_interactor.")
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -45,28 +45,29 @@ class Product(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor, dtype: torch.dtype, may_copy: bool) -> None:
         super().__init__()
         self._weight, self._bias = weight.to(dtype), bias.to(dtype, copy=True)
-        is_small = weight.numel() <= SMALL_WEIGHT
-        # oneDNN is fastest on weights that were put into its own layout once.
-        self._packed = None
-        if may_copy and _can_pack(weight, dtype):
-            self._packed = torch.ops.mkldnn._reorder_linear_weight(self._weight)
+        self._for_onednn: Tensor | None = None
+        if _suits_onednn(weight, dtype):
+            # It is fastest on weights that were put into its own layout once.
+            pack = torch.ops.mkldnn._reorder_linear_weight
+            self._for_onednn = pack(self._weight) if may_copy else self._weight
         # A call to oneDNN costs more to start, so a small product is quicker without it.
+        is_small = weight.numel() <= SMALL_WEIGHT
         self._plain_up_to = SMALL_PRODUCT // len(weight) if is_small else 0
-        if self._packed is not None and not is_small:
-            self._weight = self._packed
+        if self._for_onednn is not None and not is_small:
+            self._weight = self._for_onednn
         elif may_copy and self._weight is weight:
             self._weight = weight.clone()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._packed is not None and x.numel() > self._plain_up_to:
+        if self._for_onednn is not None and x.numel() > self._plain_up_to:
             out: Tensor = torch.ops.mkldnn._linear_pointwise(
-                x, self._packed, self._bias, "none", [], ""
+                x, self._for_onednn, self._bias, "none", [], ""
             )
             return out
         return F.linear(x, self._weight, self._bias)
 
 
-def _can_pack(weight: Tensor, dtype: torch.dtype) -> bool:
+def _suits_onednn(weight: Tensor, dtype: torch.dtype) -> bool:
     return (
         weight.is_cpu
         and torch.backends.mkldnn.is_available()
