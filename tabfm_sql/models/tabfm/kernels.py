@@ -16,7 +16,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tabfm_sql import activity
 
 # Sized so that one tile's intermediate results stay in a CPU's cache, or fill a GPU.
-TILE_TOKENS, GPU_TILE_NUMBERS = 6144, 1 << 26
+TILE_TOKENS, TILE_NUMBERS, GPU_TILE_NUMBERS = 6144, 1 << 20, 1 << 26
+LEAST_TILE_TOKENS = 1000  # with fewer, a product waits for its weights to be read
 TILE_SCORES = 1 << 20
 _EPSILON = torch.tensor(1e-6, dtype=torch.float32, device="cpu")
 SOFTMAX_RANGE = 2.0**90  # fp32 and bf16 reach 2**127; the rest is room for the values
@@ -173,7 +174,8 @@ def tiled(
     if size is None and x.is_cuda:
         size = GPU_TILE_NUMBERS // max(x.shape[-1], 128) // _tile_divisor
     elif size is None:
-        size = TILE_TOKENS * (4 if x.shape[-1] <= 32 else 1)
+        size = min(TILE_TOKENS, max(TILE_NUMBERS // x.shape[-1], LEAST_TILE_TOKENS))
+        size *= 4 if x.shape[-1] <= 32 else 1
     if whole_sequences:
         size = max(size, tokens)
     if torch.is_grad_enabled() or batch * tokens <= size:
