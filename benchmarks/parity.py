@@ -22,19 +22,22 @@ from benchmarks.reference import (
     reference_predict,
 )
 
-MEMBERS = 2
+MEMBERS, CONTEXT, QUERIES = 2, 24, 16
+WIDTHS = (4, 6, 9, 13)  # a table for each, since the rows of one table err alike
 
 
-def ours(folder: Path, context, query, precision: str) -> tuple[np.ndarray, int]:
-    con = connect()
-    store(con, context=context, query=query)
+def ours(folder: Path, tables: list, precision: str) -> tuple[np.ndarray, int]:
+    con, found = connect(), []
     with peak_private_memory() as peak:
-        found = predict(con, model=str(folder), n_ensembles=MEMBERS, precision=precision)
-    return found, peak[0]
+        for context, query in tables:
+            store(con, context=context, query=query)
+            found.append(predict(con, model=str(folder), n_ensembles=MEMBERS, precision=precision))
+    return np.concatenate(found), peak[0]
 
 
-def theirs(folder: Path, task: str, context, query, dtype: str) -> np.ndarray:
-    return reference_predict(load_reference(folder, task, dtype), context, query, MEMBERS)
+def theirs(folder: Path, task: str, tables: list, dtype: str) -> np.ndarray:
+    network = load_reference(folder, task, dtype)
+    return np.concatenate([reference_predict(network, *sides, MEMBERS) for sides in tables])
 
 
 def alone(work, *arguments):
@@ -51,23 +54,23 @@ def main() -> None:
     print_header("Shape", "Task", "Spread of rows", "Largest difference", "Peak, GB", *more)
     for shape in args.shapes:
         for task, classes in (("classification", 3), ("regression", 0)):
-            table = mixed_table(36, 6, classes)
-            sides = table[:24], table[24:]
-            unit = 1 if classes else sides[0]["label"].std()
+            wholes = [mixed_table(CONTEXT + QUERIES, w, classes, seed=w) for w in WIDTHS]
+            tables = [(table[:CONTEXT], table[CONTEXT:]) for table in wholes]
+            unit = 1 if classes else min(context["label"].std() for context, _ in tables)
             with tempfile.TemporaryDirectory() as scratch:
                 folder = alone(
                     random_checkpoint, Path(scratch), SHAPES[shape], [task], STORED_AS[shape]
                 )
-                expected = alone(theirs, folder, task, *sides, "float32")
-                found, peak = alone(ours, folder, *sides, "fp32")
+                expected = alone(theirs, folder, task, tables, "float32")
+                found, peak = alone(ours, folder, tables, "fp32")
                 cells = [
                     np.ptp(expected, axis=0).max() / unit,
                     np.abs(found - expected).max() / unit,
                 ]
                 cells.append(peak / 1e9)
                 if args.bf16:
-                    narrow, peak = alone(ours, folder, *sides, "bf16")
-                    rough = alone(theirs, folder, task, *sides, "bfloat16")
+                    narrow, peak = alone(ours, folder, tables, "bf16")
+                    rough = alone(theirs, folder, task, tables, "bfloat16")
                     errors = [np.abs(each - expected).mean() for each in (narrow, rough)]
                     cells += [errors[0] / errors[1], peak / 1e9]
             print_row(shape, task, *cells)

@@ -15,13 +15,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from tabfm_sql import ctrl_c
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.progress import Progress
 
 log = logging.getLogger("tabfm_sql")
+T = TypeVar("T")
 
 LOOK_SECONDS = 0.1
 GRACE_SECONDS = 0.5  # for stopped work to reach a pulse, before it is left to end by itself
@@ -56,9 +57,8 @@ class _Call:
 
 
 @cache
-def _workers(process: int) -> ThreadPoolExecutor:
-    """Threads are reused, since torch keeps a team of helpers and its buffers for each."""
-    return ThreadPoolExecutor(1024, "tabfm-sql")
+def _workers(process: int, most: int = 1024) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(most, "tabfm-sql")
 
 
 _current = threading.local()
@@ -139,9 +139,32 @@ def side_by_side(work: Callable[[Any], Any], items: Sequence[Any], threads: int)
     """``work`` for each item, on threads that count as part of this thread's UDF call."""
     if min(threads, len(items)) <= 1:
         return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(_as_part_of_this_call(work), items))
+
+
+def in_turn(work: Callable[[], T]) -> T:
+    """``work()`` on the one thread that the process keeps for work that uses every core.
+
+    OpenMP gives each thread that uses it a team of helpers. Once there are more helpers than cores,
+    they sleep between operations, and waking them costs a tenth of a CPU's time.
+    """
+    with _lock:
+        thread = _workers(os.getpid(), 1)
+    return thread.submit(_as_part_of_this_call(work)).result()
+
+
+def _as_part_of_this_call(work: Callable[..., T]) -> Callable[..., T]:
     call = getattr(_current, "call", None)
-    with ThreadPoolExecutor(threads, initializer=lambda: setattr(_current, "call", call)) as pool:
-        return list(pool.map(work, items))
+
+    def elsewhere(*arguments: Any) -> T:
+        _current.call = call
+        try:
+            return work(*arguments)
+        finally:
+            _current.call = None
+
+    return elsewhere
 
 
 def stage(description: str) -> None:

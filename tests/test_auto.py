@@ -34,6 +34,15 @@ def test_each_partition_gets_the_models_that_suit_it(con):
     )
 
 
+def test_trees_grown_side_by_side_are_those_grown_in_turn(con, monkeypatch, empty_cache):
+    context, found = rows(80, "(x0 * 6)::INT % 2 + x1"), []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        empty_cache()
+        found += choices(con, context, rows(1, 0))
+    assert found[0] == found[1] and trees(found[0]) > 0
+
+
 def test_a_large_pool_drops_a_network_that_adds_nothing(con):
     label = "(x0 > 0.5) <> (x1 * 10 % 2 > 1)"
     con.execute(f"CREATE TABLE pool AS {rows(21_000, label)}")

@@ -13,7 +13,7 @@ from tabfm.src.pytorch.model import TabFM as GoogleTabFM
 
 from benchmarks.reference import SHAPES, STORED_AS, load_reference, reference_predict
 from tabfm_sql.models.registry import MINI, NAMED
-from tabfm_sql.models.tabfm import loading
+from tabfm_sql.models.tabfm import loading, precision
 from tabfm_sql.models.tabfm.config import Config
 from tabfm_sql.models.tabfm.network import TabFM
 
@@ -66,6 +66,7 @@ def test_weights_stay_resident_until_their_file_changes(con, folder):
 def test_weights_too_large_to_copy_are_used_from_the_file(con, folder, random_model, monkeypatch):
     expected = predict(con, model=random_model)
     monkeypatch.setattr(loading, "MAX_COPIED_BYTES", 0)
+    monkeypatch.setattr(precision, "SMALL_WEIGHT", 0)  # so that oneDNN reads them, as large ones
     np.testing.assert_allclose(predict(con, model=str(folder)), expected, atol=1e-5)
 
 
@@ -84,6 +85,14 @@ def test_bf16_has_at_most_half_the_error_of_googles_bf16(con):
     network = load_reference(MINI.source.root, "classification", "bfloat16")
     assert 0 < ours <= np.abs(reference_predict(network, *tables, members=1) - exact).mean() / 2
     np.testing.assert_array_equal(predict(con, n_ensembles=1), exact)  # too narrow to gain by it
+
+
+def test_bf16_has_at_most_half_of_googles_error_where_the_cells_are_narrowed_too(con, tmp_path):
+    random_checkpoint(tmp_path, SMALL | {"embed_dim": 128}, ["classification"], "bfloat16")
+    tables = make_tables(con, context=40, query=40)
+    exact, narrow = (predict(con, model=str(tmp_path), precision=p) for p in ("fp32", "bf16"))
+    rough = reference_predict(load_reference(tmp_path, "classification", "bfloat16"), *tables, 4)
+    assert 0 < np.abs(narrow - exact).mean() <= np.abs(rough - exact).mean() / 2
 
 
 def truncate(folder):

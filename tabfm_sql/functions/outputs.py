@@ -31,10 +31,9 @@ def output_names(options: Options) -> list[str]:
 
 def _of_classes(options: Options, like: str, as_list: bool) -> dict[str, str]:
     """Classes come back as text, which casts to the type of ``like``."""
-    probs = f"cast_to_type({_SCORED}.probs, map([{like}], [0::DOUBLE]))"
-    if as_list:
-        pair = "{label: __tabfm_entry.key, prob: __tabfm_entry.value}"
-        probs = f"list_transform(map_entries({probs}), lambda __tabfm_entry: {pair})"
+    probs = f"cast_to_type({_SCORED}.probs, [{{label: {like}, prob: 0::DOUBLE}}])"
+    if not as_list:
+        probs = f"map_from_entries({probs})"
     columns = {"": f"cast_to_type({_SCORED}.class, {like})", "_probs": probs}
     if options.coverage:
         columns["_set"] = f"cast_to_type({_SCORED}.in_set, [{like}])"
@@ -49,8 +48,8 @@ def _of_amounts(options: Options) -> dict[str, str]:
 
 
 def _of_both(options: Options) -> dict[str, str]:
-    asked = {"reasons": options.explain, "provenance": options.provenance}
-    return {f"_{name}": f"{_SCORED}.{name}" for name, is_asked in asked.items() if is_asked}
+    columns = {"_reasons": f"map_from_entries({_SCORED}.reasons)"} if options.explain else {}
+    return columns | ({"_provenance": f"{_SCORED}.provenance"} if options.provenance else {})
 
 
 def _struct(options: Options, columns: dict[str, str]) -> str:

@@ -130,7 +130,7 @@ def _answer(answerer: Answerer, query: Frame) -> pa.Array:
     if classes:
         found = {
             "class": pa.array(classes).take(predicted.argmax(1)),
-            "probs": _maps(classes, predicted),
+            "probs": _pairs("probs", classes, predicted),
         }
     else:
         found = {"amount": pa.array(predicted[:, 0])}
@@ -139,7 +139,7 @@ def _answer(answerer: Answerer, query: Frame) -> pa.Array:
     if answers.in_set is not None:
         found["in_set"] = _sets(classes, predicted, answers.in_set)
     if answerer.explainer and answers.reasons is not None:
-        found["reasons"] = _maps(answerer.explainer.names, answers.reasons)
+        found["reasons"] = _pairs("reasons", answerer.explainer.names, answers.reasons)
     if answerer.problem.options.provenance:
         record = pa.scalar(answerer.provenance, SCORED.field("provenance").type)
         found["provenance"] = pa.repeat(record, query.rows)
@@ -147,10 +147,13 @@ def _answer(answerer: Answerer, query: Frame) -> pa.Array:
     return pa.StructArray.from_arrays(arrays, fields=list(SCORED))
 
 
-def _maps(keys: list[str], values: Floats) -> pa.Array:
+def _pairs(output: str, keys: list[str], values: Floats) -> pa.Array:
+    """For each row, a list of every key with its value."""
     offsets = pa.array(np.arange(len(values) + 1) * len(keys), pa.int32())
     repeated = pa.array(keys, pa.string()).take(np.tile(np.arange(len(keys)), len(values)))
-    return pa.MapArray.from_arrays(offsets, repeated, values.ravel())
+    pair = SCORED.field(output).type.value_type
+    pairs = pa.StructArray.from_arrays([repeated, values.ravel()], type=pair)
+    return pa.ListArray.from_arrays(offsets, pairs)
 
 
 def _sets(classes: list[str], probs: Floats, in_set: Flags) -> pa.Array:

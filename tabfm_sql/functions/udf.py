@@ -23,8 +23,6 @@ _SQL_TYPES = {"string": "VARCHAR", "bool": "BOOLEAN", "int64": "BIGINT", "double
 def _sql_type(arrow: pa.DataType) -> str:
     if pa.types.is_struct(arrow):
         return "STRUCT(" + ", ".join(f'"{f.name}" {_sql_type(f.type)}' for f in arrow) + ")"
-    if pa.types.is_map(arrow):
-        return f"MAP({_sql_type(arrow.key_type)}, {_sql_type(arrow.item_type)})"
     if pa.types.is_list(arrow):
         return _sql_type(arrow.value_type) + "[]"
     return _SQL_TYPES[str(arrow)]

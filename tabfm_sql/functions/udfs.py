@@ -28,12 +28,13 @@ PROVENANCE = pa.struct(
 SCORED = pa.struct(
     {
         "class": TEXT,
-        "probs": pa.map_(TEXT, REAL),
+        # Not yet a MAP, whose keys DuckDB would check on arrival, and again when they are cast.
+        "probs": _table(label=TEXT, prob=REAL),
         "in_set": pa.list_(TEXT),
         "amount": REAL,
         "lower": REAL,
         "upper": REAL,
-        "reasons": pa.map_(TEXT, REAL),
+        "reasons": _table(feature=TEXT, effect=REAL),
         "provenance": PROVENANCE,
     }
 )

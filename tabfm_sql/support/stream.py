@@ -39,6 +39,7 @@ class Thinning:
         self._size = max(KEPT_WHOLE, self._enough)
         self._salt = _scramble(np.array([seed], np.uint64))
         self._by_recency = by_recency
+        self._rows = 0
         self._partitions, self._strata = _Tally(), _Tally()  # a stratum is a partition's class
         self._uncounted: list[Marks] = []
         self._identities: list[Hashes] = []
@@ -52,6 +53,9 @@ class Thinning:
         with self._lock:
             self._identities.append(identity)
             self._uncounted.append(marks)
+            self._rows += len(identity)
+            if self._rows <= self._size:
+                return np.ones(len(identity), bool)
             # Counts that lag behind only raise the chances, and so let no wanted row slip.
             if self._copies is None or len(self._uncounted) >= COUNT_EVERY:
                 self._count()
@@ -76,9 +80,11 @@ class Thinning:
 
         A row's position is repeated for each copy that is kept.
         """
-        if self._uncounted:
-            self._count()
-        chance = np.minimum(self._chances(admitted), 1)
+        chance = np.ones(len(admitted.row))
+        if self._rows > self._size:
+            if self._uncounted:
+                self._count()
+            chance = np.minimum(self._chances(admitted), 1)
         kept = (chance == 1).astype(np.int64)
         if not kept.all():
             every = np.concatenate(self._identities)
@@ -89,7 +95,8 @@ class Thinning:
             copies = np.searchsorted(every, identity, "right") - np.searchsorted(every, identity)
             drawn = np.ceil(copies * chance[first] - self._uniform(admitted.row[first]))
             kept[first] = np.where(kept[first], 1, drawn)
-        self._identities, self._copies, self._admitted = [], None, np.zeros(0, np.uint64)
+        self._identities, self._uncounted = [], []
+        self._copies, self._admitted = None, np.zeros(0, np.uint64)
         rows = np.repeat(np.arange(len(kept)), kept)
         return rows, chance[rows]
 

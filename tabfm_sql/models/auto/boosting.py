@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tabfm_sql import activity
 from tabfm_sql.arrays import Floats
 from tabfm_sql.features.labels import Target
 from tabfm_sql.features.plan import Inputs
@@ -42,11 +45,24 @@ def _settings(rows: int, width: int, classes: int, randomised: bool) -> dict[str
     }
 
 
-def try_trees(inputs: Inputs, trials: Trials, randomised: bool) -> Tried:
+def try_trees(inputs: Inputs, trials: Trials) -> dict[str, Tried]:
+    """Where each kind of trees keeps only one core busy, they grow side by side."""
+    kinds = {"boosted trees": False}
+    if trials.size <= BAGGED_ROWS:  # past that, they cost much and add little
+        kinds["randomised trees"] = True
+    read = Native(inputs)
+    x = read(inputs)
+    is_busy = x.size >= THREADED_CELLS or os.environ.get("OMP_NUM_THREADS") == "1"
+    grow = partial(_grow, inputs, trials, read, x)
+    tried = activity.side_by_side(grow, list(kinds.values()), 1 if is_busy else 2)
+    return dict(zip(kinds, tried, strict=True))
+
+
+def _grow(inputs: Inputs, trials: Trials, read: Native, x: np.ndarray, randomised: bool) -> Tried:
     import lightgbm
 
-    target, read = trials.target, Native(inputs)
-    x, y = read(inputs), target.values if target.classes else target.matrix()[:, 0]
+    target = trials.target
+    y = target.values if target.classes else target.matrix()[:, 0]
     settings = _settings(len(x), x.shape[1], target.classes, randomised) | {"seed": trials.seed}
     rounds = min(MOST_ROUNDS, MOST_TREES // settings["num_class"])
     data = lightgbm.Dataset(x, y, categorical_feature=read.categories, params=settings)

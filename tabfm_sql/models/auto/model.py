@@ -45,11 +45,9 @@ class Auto:
         trials = Trials(inputs, target, small_seed(options))
         tried = {self.network.name: self._try_network(inputs, trials, options)}
         if trials.size >= TREE_ROWS:
-            tried["boosted trees"] = try_trees(inputs, trials, randomised=False)
+            tried |= try_trees(inputs, trials)
         tried["linear"] = try_linear(inputs, trials, LINEAR_ROWS)
-        if trials.size <= BAGGED_ROWS:  # past that, these cost much and add little
-            if trials.size >= TREE_ROWS:
-                tried["randomised trees"] = try_trees(inputs, trials, randomised=True)
+        if trials.size <= BAGGED_ROWS:  # past that, it costs much and adds little
             tried["gaussian process"] = try_kernel(inputs, trials)
         # On a large pool, a model that slows every query row down has to earn its place.
         slow = [self.network.name, "linear" if trials.size > BAGGED_ROWS else "gaussian process"]

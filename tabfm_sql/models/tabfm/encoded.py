@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabfm_sql import memory
+from tabfm_sql import activity, memory
 from tabfm_sql.errors import LimitError
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.kernels import even_slices, smaller_tiles
@@ -32,8 +32,6 @@ FEW_ROWS = 16  # up to here, launching a GPU's kernels takes longer than running
 GPU_ROWS = 128  # a GPU's batches are padded to a multiple of this, so that their shapes repeat
 HOST = torch.device("cpu")
 
-# DuckDB scores several batches at once, but one pass of the network already uses every core.
-_one_pass_at_a_time = threading.Lock()
 # Of the context that was last asked about a few rows: None at first, then its recorded pass.
 _recorded: WeakKeyDictionary[_Pass, Recording[Tensor] | None] = WeakKeyDictionary()
 
@@ -134,9 +132,13 @@ class _Pass:
         return _score_all(self._network, self.memories, self._batch_rows // self._divisor, x)
 
     def _run(self, work: Callable[[], T]) -> T:
-        """One pass of the network. Running out of GPU memory leads to smaller tiles."""
+        """DuckDB scores several batches at once, but one pass of the network uses every core."""
+        return activity.in_turn(partial(self._fitted_to_memory, work))
+
+    def _fitted_to_memory(self, work: Callable[[], T]) -> T:
+        """Running out of GPU memory leads to smaller tiles."""
         on_device = nullcontext() if self._device == HOST else torch.cuda.device(self._device)
-        with _one_pass_at_a_time, torch.inference_mode(), on_device:
+        with torch.inference_mode(), on_device:
             while self._divisor < 4**6:
                 try:
                     with smaller_tiles(self._divisor):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 
 import numpy as np
 
@@ -42,9 +44,22 @@ def _encode(checkpoint: Checkpoint, precision: str, *examples: np.ndarray) -> Sc
         from tabfm_sql.cluster.remote import RemoteEncoded
 
         return RemoteEncoded(checkpoint, precision, examples)
+    _import_torch()
     from tabfm_sql.models.tabfm.encoded import Encoded, Examples
 
     return Encoded(checkpoint, precision, Examples(*examples))
+
+
+@cache
+def _import_torch() -> None:
+    """The garbage collector would take a sixth of the time, looking through each new class."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        import_module("torch")
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Ensemble:

@@ -21,7 +21,7 @@ LEAST_TILE_TOKENS = 1000  # with fewer, a product waits for its weights to be re
 TILE_SCORES = 1 << 20
 _EPSILON = torch.tensor(1e-6, dtype=torch.float32, device="cpu")
 SOFTMAX_RANGE = 2.0**90  # fp32 and bf16 reach 2**127; the rest is room for the values
-FUSED_FROM_KEYS, FUSED_FROM_KEYS_IN_TRAINING = 65, 257
+FUSED_FROM_KEYS, FUSED_FROM_KEYS_IN_TRAINING = 129, 257
 # cuDNN's attention is the fastest, but it stops to plan for each new shape.
 CUDNN_FROM_PRODUCTS = 1 << 35
 _UNPLANNED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]

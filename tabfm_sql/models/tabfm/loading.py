@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +42,6 @@ class _NoInitialValues(TorchFunctionMode):
 
 
 RESIDENT: dict[Placement, TabFM] = {}
-_loading = threading.Lock()
 
 
 def choose_device() -> torch.device:
@@ -68,7 +66,8 @@ def free_bytes(device: torch.device) -> int:
 
 def resident(placement: Placement, beside: int, what: str) -> TabFM:
     """The network, provided that it fits with ``beside`` more bytes, which ``what`` needs."""
-    with _loading:
+
+    def find() -> TabFM:
         if placement not in RESIDENT:
             now = placement.checkpoint
             for old in list(RESIDENT):
@@ -79,11 +78,14 @@ def resident(placement: Placement, beside: int, what: str) -> TabFM:
             _make_room(placement.device, beside, what)
         return RESIDENT[placement]
 
+    return activity.in_turn(find)
+
 
 def _make_room(device: torch.device, needed: int, what: str) -> None:
     """Refuses what will not fit, even once the cached contexts are dropped."""
-    if needed > free_bytes(device):
-        CACHE.clear()
+    if needed <= free_bytes(device):
+        return
+    CACHE.clear()
     if needed > (free := free_bytes(device)):
         raise LimitError(
             f"{what} needs about {memory.show_bytes(needed)} of {device.type.upper()} memory, "

@@ -36,8 +36,11 @@ class Scaler:
             with np.errstate(over="ignore"):  # a steep power, on a value far outside the context
                 z = (yeo_johnson(z, self._powers) - self._power_mean) / self._power_scale
             z = z.clip(-1e300, 1e300)
-        z = np.maximum(self._low - np.log1p(np.abs(z)), z)
-        return np.minimum(self._high + np.log1p(np.abs(z)), z).astype(np.float32)
+        beyond = np.nonzero((z < self._low) | (z > self._high))
+        far, low, high = z[beyond], self._low[beyond[1]], self._high[beyond[1]]
+        far = np.maximum(low - np.log1p(np.abs(far)), far)
+        z[beyond] = np.minimum(high + np.log1p(np.abs(far)), far)
+        return z.astype(np.float32)
 
     def _standardise(self, x: Floats) -> Floats:
         with np.errstate(over="ignore"):
