@@ -127,6 +127,9 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
     for module in network.modules():
         if isinstance(module, Attention):
             module.fixed_query_gain = module.query_gain()
+    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Until then it hands
+    # each intermediate result back to the kernel, which slows a small table down by a sixth.
+    torch.empty(31 << 20, dtype=torch.uint8)
     return network.requires_grad_(False)
 
 

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 # Below these widths, a CPU gains no speed by bf16, and loses the most accuracy.
 NARROW_FROM_WIDTH = 128
 NARROW_AUTO_FROM_ROW_DIM = 256
-SMALL_WEIGHT, SMALL_PRODUCT = 1 << 16, 1 << 23  # in numbers, and in multiplications
+SMALL_WEIGHT = 1 << 16  # numbers
+# In multiplications. With AVX-512 oneDNN pays sooner, as F.linear leaves that unused on AMD's CPUs.
+SMALL_PRODUCT = 1 << (23 if torch.cpu._is_avx512_supported() else 26)
 
 
 def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.dtype:
