@@ -1,8 +1,9 @@
-"""A pool of ten million rows, a thousand partitions, and ten times the query rows."""
+"""A pool of ten million rows, a thousand partitions, ten times the query rows, and a single one."""
 
 from __future__ import annotations
 
 import argparse
+import statistics
 import tempfile
 from unittest.mock import patch
 
@@ -81,10 +82,8 @@ def partitions(
     print_row("The network alone, batched", timed(network_alone)[1])
 
 
-def many_queries(con) -> None:
-    print_header(
-        "Queries against 1,000 rows by 20 columns", "Seconds", "Extra GB", "Outside the network, %"
-    )
+def outside_network(con, sql: str) -> tuple[float, float, float]:
+    """What `measure` gives, and the seconds of it that are spent outside the network."""
     inside: list[float] = []
 
     def clocked(method):
@@ -95,21 +94,47 @@ def many_queries(con) -> None:
 
         return run
 
+    timers = {name: clocked(getattr(Encoded, name)) for name in ("__init__", "score")}
+    with patch.multiple(Encoded, **timers):
+        seconds, extra = measure(con, sql)
+    return seconds, extra, seconds - sum(inside)
+
+
+def one_query(con) -> None:
+    print_header(
+        "One query against cached rows by 20 columns",
+        *("Seconds", "Outside the network", "Of that, DuckDB's planning"),
+    )
+    con.execute(f"CREATE OR REPLACE TABLE query AS {rows_sql(1, 20)}").fetchall()
+    for rows in (1000, 10_000):
+        con.execute(f"CREATE OR REPLACE TABLE context AS {rows_sql(rows, 20)}").fetchall()
+        sql = f"FROM {call('AI_PREDICT', 'tabfm-mini', 'context', 'query', max_context=rows)}"
+        seconds, _, outside = zip(*(outside_network(con, sql) for _ in range(21)), strict=True)
+        planning = [measure(con, f"PREPARE planned AS {sql}")[0] for _ in range(21)]
+        print_row(rows, *map(statistics.median, (seconds, outside, planning)))
+
+
+def many_queries(con) -> None:
+    print_header(
+        "Queries against 1,000 rows by 20 columns", "Seconds", "Extra GB", "Outside the network, %"
+    )
     con.execute("SET threads = 1")  # so that no pass is timed while it waits for another
     for queries, budget in ((10_000, "1GB"), (100_000, "1GB"), (10_000, "1MB")):
         empty_caches()
-        inside.clear()
         settings.configure(cache_size=budget)
         predict = call("AI_PREDICT", "tabfm-mini", rows_sql(1000, 20), rows_sql(queries, 20))
-        timers = {name: clocked(getattr(Encoded, name)) for name in ("__init__", "score")}
-        with patch.multiple(Encoded, **timers):
-            seconds, extra = measure(con, f"SELECT count(predicted_label) FROM {predict}")
-        outside = 100 * (1 - sum(inside) / seconds)
-        print_row(f"{queries:,}, with a cache of {budget}", seconds, extra, outside)
+        sql = f"SELECT count(predicted_label) FROM {predict}"
+        seconds, extra, outside = outside_network(con, sql)
+        print_row(f"{queries:,}, with a cache of {budget}", seconds, extra, 100 * outside / seconds)
 
 
 def main() -> None:
-    parts = {"pool": large_pool, "partitions": partitions, "queries": many_queries}
+    parts = {
+        "pool": large_pool,
+        "partitions": partitions,
+        "one": one_query,
+        "queries": many_queries,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     con = connect()

@@ -6,6 +6,7 @@ Weights are loaded before the clock starts, on both sides. Google's shapes get r
 from __future__ import annotations
 
 import argparse
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy import baseline
+from benchmarks.floor import floor_seconds
 from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store, timed
 from benchmarks.reference import (
     SHAPES,
@@ -23,7 +25,8 @@ from benchmarks.reference import (
     reference_predict,
 )
 from tabfm_sql.models.registry import MINI
-from tabfm_sql.models.tabfm.loading import choose_device
+from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.loading import Placement
 
 # Context rows, query rows, columns and members.
 CASES = {
@@ -35,7 +38,9 @@ FEW = 6
 
 
 def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repeats: int) -> None:
-    device = str(choose_device())
+    checkpoint = Checkpoint.open(folder / "classification", "classification")
+    placement = Placement.choose(checkpoint, "auto")
+    device = str(placement.device)
     networks = [load_reference(folder, "classification", dtype, device) for dtype in dtypes]
 
     def ours(members: int, query: str = "query"):
@@ -57,15 +62,15 @@ def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repea
             predict(con, "FROM context LIMIT 9", "FROM query LIMIT 2", str(folder))
             for network in networks:
                 reference_predict(network, context[:20], query[:2], 1)
-        runs = [(queries, best(uncached, members), query)]
+        floor = floor_seconds(placement, rows, queries, columns, members)
+        runs = [(queries, best(uncached, members), floor, query)]
         if number == 0:
-            runs.append(
-                (f"{FEW}, cached", best(ours, members, f"FROM query LIMIT {FEW}"), query[:FEW])
-            )
-        for count, seconds, asked in runs:
+            few = [timed(ours, members, f"FROM query LIMIT {FEW} OFFSET {n}")[1] for n in range(5)]
+            runs.append((f"{FEW}, cached", statistics.median(few), "", query[:FEW]))
+        for count, seconds, least, asked in runs:
             theirs = [best(reference_predict, n, context, asked, members) for n in networks]
             beside = [f"{other:.3g} ({other / seconds:.1f}x)" for other in theirs]
-            print_row(shape, rows, count, columns, members, seconds, *beside)
+            print_row(shape, rows, count, columns, members, seconds, least, *beside)
 
 
 def beside_catboost(con) -> None:
@@ -94,7 +99,7 @@ def main() -> None:
     args = parser.parse_args()
     con = connect()
     print_header(
-        *("Shape", "Context", "Queries", "Columns", "Members", "tabfm-sql, s"),
+        *("Shape", "Context", "Queries", "Columns", "Members", "tabfm-sql, s", "Floor, s"),
         *(f"Google's in {dtype}, s" for dtype in args.reference),
     )
     for shape in args.shapes:
