@@ -22,6 +22,10 @@ MOST_ROUNDS, MOST_TREES, PATIENCE = 1000, 2400, 25
 THREADED_CELLS = 10**6  # under this, threads spend longer waiting for each other than they save
 
 
+def _keeps_to_one_core(rows: int, width: int) -> bool:
+    return rows * width < THREADED_CELLS
+
+
 def _settings(rows: int, width: int, classes: int, randomised: bool) -> dict[str, Any]:
     """Random thresholds average to a smoother function, which suits few rows."""
     is_large = rows > BAGGED_ROWS
@@ -41,7 +45,7 @@ def _settings(rows: int, width: int, classes: int, randomised: bool) -> dict[str
         "min_data_in_bin": 1,
         "min_data_per_group": 5,
         "cat_l2": 5,
-        "num_threads": int(rows * width < THREADED_CELLS),  # 0 follows OMP_NUM_THREADS
+        "num_threads": int(_keeps_to_one_core(rows, width)),  # 0 follows OMP_NUM_THREADS
     }
 
 
@@ -52,9 +56,9 @@ def try_trees(inputs: Inputs, trials: Trials) -> dict[str, Tried]:
         kinds["randomised trees"] = True
     read = Native(inputs)
     x = read(inputs)
-    is_busy = x.size >= THREADED_CELLS or os.environ.get("OMP_NUM_THREADS") == "1"
+    has_room = _keeps_to_one_core(*x.shape) and os.environ.get("OMP_NUM_THREADS") != "1"
     grow = partial(_grow, inputs, trials, read, x)
-    tried = activity.side_by_side(grow, list(kinds.values()), 1 if is_busy else 2)
+    tried = activity.side_by_side(grow, list(kinds.values()), 2 if has_room else 1)
     return dict(zip(kinds, tried, strict=True))
 
 

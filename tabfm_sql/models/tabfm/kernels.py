@@ -63,9 +63,9 @@ def rms_norm(
     given, x = x, x.float()
     if turns is not None:
         # Copied for each head, the turns are multiplied in runs long enough for vector units.
-        by_head = turns[: x.shape[1], None].expand(-1, x.shape[2], -1).contiguous()
+        repeated = turns[: x.shape[1], None].expand(-1, x.shape[2], -1).contiguous()
         pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
-        x = torch.view_as_real(pairs * by_head).flatten(-2)
+        x = torch.view_as_real(pairs * repeated).flatten(-2)
     if x.is_cuda:
         x = F.rms_norm(x, gain.shape, gain, eps=1e-6)
     elif torch.is_grad_enabled():
@@ -121,7 +121,7 @@ def score_unit(device: torch.device) -> float:
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Unmasked attention on [batch, heads, tokens, head width]."""
+    """Unmasked attention on [batch, heads, tokens, head width]. Queries are in `score_unit`s."""
     count, width = keys.shape[2:]
     if (gpu := _gpu(keys)) and count <= gpu.MAX_KEYS and width <= gpu.MAX_WIDTH:
         by_token = (z.transpose(1, 2) for z in (queries, keys, values))
@@ -180,7 +180,7 @@ def tiled(
         size = max(size, tokens)
     if torch.is_grad_enabled() or batch * tokens <= size:
         return step(x, *shared)
-    out = x if overwrite else None
+    out = x if overwrite and x.is_contiguous() else None
     for items in even_slices(batch, size // tokens):
         for part in even_slices(tokens, size):
             activity.pulse()

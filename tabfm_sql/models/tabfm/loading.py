@@ -121,7 +121,7 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
                 if isinstance(layer, nn.Linear):
                     prepare(name, module.operands)
         elif isinstance(module, nn.Linear) and (path.endswith(".out_w") or ".layers." in path):
-            prepare(path, torch.float32)
+            prepare(path, torch.float32)  # the network reads the other layers' weights itself
     rest = {name: tensor.to(device, torch.float32, copy=True) for name, tensor in tensors.items()}
     network.load_state_dict(rest, assign=True)
     for module in network.modules():
