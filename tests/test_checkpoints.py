@@ -87,8 +87,9 @@ def test_bf16_has_at_most_half_the_error_of_googles_bf16(con):
     np.testing.assert_array_equal(predict(con, n_ensembles=1), exact)  # too narrow to gain by it
 
 
-def test_bf16_has_at_most_half_of_googles_error_where_the_cells_are_narrowed_too(con, tmp_path):
-    random_checkpoint(tmp_path, SMALL | {"embed_dim": 128}, ["classification"], "bfloat16")
+@pytest.mark.parametrize("stored", ["bfloat16", "float32"])
+def test_bf16_has_at_most_half_of_googles_error_with_wide_cells_too(con, tmp_path, stored):
+    random_checkpoint(tmp_path, SMALL | {"embed_dim": 128}, ["classification"], stored)
     tables = make_tables(con, context=40, query=40)
     exact, narrow = (predict(con, model=str(tmp_path), precision=p) for p in ("fp32", "bf16"))
     rough = reference_predict(load_reference(tmp_path, "classification", "bfloat16"), *tables, 4)

@@ -90,3 +90,20 @@ def test_without_external_access_no_path_is_read_and_nothing_is_downloaded(
 def test_opening_a_connection_does_not_import_torch():
     code = "import sys, tabfm_sql; tabfm_sql.connect().cursor(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU's OpenMP has the setting")
+@pytest.mark.parametrize("own", [None, "77"])
+def test_torchs_threads_spin_briefly_unless_the_user_says_otherwise(monkeypatch, own):
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    if own:
+        monkeypatch.setenv("GOMP_SPINCOUNT", own)
+    rows = "SELECT range AS x, range > 4 AS label FROM range(9)"
+    code = f"""import os, tabfm_sql
+tabfm_sql.connect().sql("FROM {call("AI_PREDICT", "tabfm-mini", rows, rows)}").fetchall()
+print(os.environ.get("GOMP_SPINCOUNT"))"""
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert f"GOMP_SPINCOUNT = '{own or 3000}'" in ran.stderr
+    assert ran.stdout.strip() == str(own)

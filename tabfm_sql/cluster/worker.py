@@ -14,6 +14,7 @@ from tabfm_sql import activity, settings
 from tabfm_sql.cache import CACHE
 from tabfm_sql.cluster import weights
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.threads import limit_spinning
 
 
 class Context(NamedTuple):
@@ -88,7 +89,8 @@ class Worker:
 def _encode(context: Context | None) -> Any:
     if context is None:
         raise _NotHeldError
-    from tabfm_sql.models.tabfm.encoded import Encoded, Examples  # slow to import
+    limit_spinning()
+    from tabfm_sql.models.tabfm.encoded import Encoded, Examples
 
     checkpoint = Checkpoint.open(weights.folder_of(context.weights), context.task)
     # Ray's arrays are read-only, which torch does not allow for.

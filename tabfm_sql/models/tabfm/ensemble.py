@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable
-from functools import cache, partial
-from importlib import import_module
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +19,7 @@ from tabfm_sql.models.tabfm.derived import Derived
 from tabfm_sql.models.tabfm.members import draw_members, sample_columns
 from tabfm_sql.models.tabfm.panel import Panel, Scaled, Scorer
 from tabfm_sql.models.tabfm.scaling import Scaler
+from tabfm_sql.models.tabfm.threads import limit_spinning
 from tabfm_sql.models.wide import MAX_COLUMNS, Summary
 from tabfm_sql.options import Options
 
@@ -44,22 +43,10 @@ def _encode(checkpoint: Checkpoint, precision: str, *examples: np.ndarray) -> Sc
         from tabfm_sql.cluster.remote import RemoteEncoded
 
         return RemoteEncoded(checkpoint, precision, examples)
-    _import_torch()
+    limit_spinning()
     from tabfm_sql.models.tabfm.encoded import Encoded, Examples
 
     return Encoded(checkpoint, precision, Examples(*examples))
-
-
-@cache
-def _import_torch() -> None:
-    """The garbage collector would take a sixth of the time, looking through each new class."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        import_module("torch")
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Ensemble:

@@ -115,7 +115,8 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
     for path, module in list(network.named_modules()):
         activity.pulse()
         if isinstance(module, Block):
-            if is_narrowed(path, device, checkpoint.config.embed_dim):
+            stored = tensors[f"{path}.linear1.weight"].dtype
+            if is_narrowed(path, device, checkpoint.config.embed_dim, stored):
                 module.operands = placement.dtype
             for name, layer in list(module.named_modules(prefix=path)):
                 if isinstance(layer, nn.Linear):
