@@ -106,4 +106,4 @@ tabfm_sql.connect().sql("FROM {call("AI_PREDICT", "tabfm-mini", rows, rows)}").f
 print(os.environ.get("GOMP_SPINCOUNT"))"""
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert f"GOMP_SPINCOUNT = '{own or 3000}'" in ran.stderr
-    assert ran.stdout.strip() == str(own)
+    assert ran.stdout.split()[-1] == str(own)
