@@ -1,6 +1,7 @@
 """Seconds through SQL beside Google's package, with the same weights and members, in one run.
 
 Weights are loaded before the clock starts, on both sides. Google's shapes get random weights.
+Both sides run on the network's own thread, since a second team of OpenMP's threads would slow both.
 """
 
 from __future__ import annotations
@@ -8,7 +9,6 @@ from __future__ import annotations
 import argparse
 import statistics
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ from benchmarks.reference import (
     random_checkpoint,
     reference_predict,
 )
-from tabfm_sql import activity
+from tabfm_sql.activity import in_turn
 from tabfm_sql.models.registry import MINI
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.loading import Placement
@@ -39,16 +39,11 @@ CASES = {
 FEW = 6
 
 
-def beside_ours(work, *arguments):
-    """On the network's own thread. A second team of OpenMP's threads would slow both sides."""
-    return activity.in_turn(partial(work, *arguments))
-
-
 def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repeats: int) -> None:
     checkpoint = Checkpoint.open(folder / "classification", "classification")
     placement = Placement.choose(checkpoint, "auto")
     device = str(placement.device)
-    networks = [beside_ours(load_reference, folder, "classification", d, device) for d in dtypes]
+    networks = [in_turn(load_reference, folder, "classification", d, device) for d in dtypes]
 
     def ours(members: int, query: str = "query"):
         return predict(con, query=query, model=str(folder), n_ensembles=members)
@@ -68,15 +63,15 @@ def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repea
         if number == 0:
             predict(con, "FROM context LIMIT 9", "FROM query LIMIT 2", str(folder))
             for network in networks:
-                beside_ours(reference_predict, network, context[:20], query[:2], 1)
-        floor = beside_ours(floor_seconds, placement, rows, queries, columns, members)
+                in_turn(reference_predict, network, context[:20], query[:2], 1)
+        floor = in_turn(floor_seconds, placement, rows, queries, columns, members)
         runs = [(queries, best(uncached, members), floor, query)]
         if number == 0:
             few = [timed(ours, members, f"FROM query LIMIT {FEW} OFFSET {n}")[1] for n in range(5)]
             runs.append((f"{FEW}, cached", statistics.median(few), "", query[:FEW]))
         for count, seconds, least, asked in runs:
             theirs = [
-                best(beside_ours, reference_predict, n, context, asked, members) for n in networks
+                best(in_turn, reference_predict, n, context, asked, members) for n in networks
             ]
             beside = [f"{other:.3g} ({other / seconds:.1f}x)" for other in theirs]
             print_row(shape, rows, count, columns, members, seconds, least, *beside)
@@ -117,7 +112,7 @@ def main() -> None:
             if shape != "mini":
                 folder = Path(scratch)
                 sizes, stored = SHAPES[shape], STORED_AS[shape]
-                beside_ours(random_checkpoint, folder, sizes, ["classification"], stored)
+                in_turn(random_checkpoint, folder, sizes, ["classification"], stored)
             cases = [args.case] if args.case else CASES[shape]
             compare(con, folder, shape, cases, args.reference, args.repeats)
     if "mini" in args.shapes and not args.case:

@@ -143,15 +143,15 @@ def side_by_side(work: Callable[[Any], Any], items: Sequence[Any], threads: int)
         return list(pool.map(_as_part_of_this_call(work), items))
 
 
-def in_turn(work: Callable[[], T]) -> T:
-    """``work()`` on the one thread that the process keeps for work that uses every core.
+def in_turn(work: Callable[..., T], *arguments: Any) -> T:
+    """``work`` on the one thread that the process keeps for work that uses every core.
 
     OpenMP gives each thread that uses it a team of helpers. Once there are more helpers than cores,
     they sleep between operations, and waking them costs a tenth of a CPU's time.
     """
     with _lock:
         thread = _workers(os.getpid(), 1)
-    return thread.submit(_as_part_of_this_call(work)).result()
+    return thread.submit(_as_part_of_this_call(work), *arguments).result()
 
 
 def _as_part_of_this_call(work: Callable[..., T]) -> Callable[..., T]:

@@ -133,7 +133,7 @@ class _Pass:
 
     def _run(self, work: Callable[[], T]) -> T:
         """DuckDB scores several batches at once, but one pass of the network uses every core."""
-        return activity.in_turn(partial(self._fitted_to_memory, work))
+        return activity.in_turn(self._fitted_to_memory, work)
 
     def _fitted_to_memory(self, work: Callable[[], T]) -> T:
         """Running out of GPU memory leads to smaller tiles."""
