@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store
+from benchmarks.harness import connect, print_header, print_row
 from benchmarks.tables import SOURCES, SUITE, error, is_regression, load, split
+from tabfm_sql.runtime.cache import clear_caches
+from testkit.calls import predict, store
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:
@@ -68,7 +70,7 @@ def measure(con, model: str, name: str, rows: str, seed: int, is_baseline: bool,
     table = load(name)
     context, query = split(table, len(table) if rows == "all" else int(rows), seed)
     store(con, context=context, query=query)
-    empty_caches()
+    clear_caches()
     started = time.process_time()
     predicted = baseline(model, context, query, seed) if is_baseline else predict(con, model=model)
     result = error(predicted, context, query), time.process_time() - started

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.harness import connect, predict, print_header, print_row, store, timed
-from benchmarks.reference import SHAPES, STORED_AS, mixed_table, random_checkpoint
+from benchmarks.harness import connect, print_header, print_row, timed
 from tabfm_sql import settings
 from tabfm_sql.cluster.local import local_cluster
+from testkit.calls import predict, store
+from testkit.reference import SHAPES, STORED_AS, mixed_table, random_checkpoint
 
 MANY_ROWS = 10 * 2048
 

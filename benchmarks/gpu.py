@@ -14,24 +14,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.harness import (
-    call,
-    connect,
-    empty_caches,
-    predict,
-    print_header,
-    print_row,
-    store,
-    timed,
-)
-from benchmarks.reference import (
+from benchmarks.harness import connect, print_header, print_row, timed
+from tabfm_sql.models.registry import MINI
+from tabfm_sql.runtime.cache import clear_caches
+from testkit.calls import call, predict, store
+from testkit.reference import (
     SHAPES,
     load_reference,
     mixed_table,
     random_checkpoint,
     reference_predict,
 )
-from tabfm_sql.models.registry import MINI
 
 MEMBERS = 4
 
@@ -47,7 +40,7 @@ def beside_google(con, name: str, folder: Path, rows: int, queries: int) -> None
     network = load_reference(folder, "classification", "bfloat16", "cuda")
 
     def ours(**options):
-        empty_caches()
+        clear_caches()
         return predict(con, model=str(folder), **options)
 
     (_, first), *runs = [timed(ours) for _ in range(3)]
@@ -69,7 +62,7 @@ def from_parquet(con, name: str, folder: Path, rows: int, queries: int, scratch:
     path = scratch / "query.parquet"
     store(con, context=table_of(rows, 0), query=table_of(queries, 1))
     con.table("query").write_parquet(str(path))
-    empty_caches()
+    clear_caches()
     torch.cuda.reset_peak_memory_stats()
     sql = call("AI_PREDICT", str(folder), "context", str(path), max_context=rows)
     _, seconds = timed(con.execute, f"CREATE OR REPLACE TABLE scored AS FROM {sql}")

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import connect, peak_private_memory, predict, print_header, print_row, store
-from benchmarks.reference import (
+from benchmarks.harness import connect, peak_private_memory, print_header, print_row
+from testkit.calls import predict, store
+from testkit.reference import (
     SHAPES,
     STORED_AS,
     load_reference,

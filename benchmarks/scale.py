@@ -9,19 +9,13 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.harness import (
-    call,
-    connect,
-    empty_caches,
-    peak_private_memory,
-    print_header,
-    print_row,
-    timed,
-)
+from benchmarks.harness import connect, peak_private_memory, print_header, print_row, timed
 from tabfm_sql import settings
 from tabfm_sql.models.registry import MINI
-from tabfm_sql.models.tabfm.encoded import Encoded
+from tabfm_sql.models.tabfm.encoded import EncodedContext
 from tabfm_sql.models.tabfm.loading import Placement, resident
+from tabfm_sql.runtime.cache import clear_caches
+from testkit.calls import call
 
 
 def rows_sql(rows: int, columns: int, more: str = "", steps: int = 10_000) -> str:
@@ -94,8 +88,8 @@ def outside_network(con, sql: str) -> tuple[float, float, float]:
 
         return run
 
-    timers = {name: clocked(getattr(Encoded, name)) for name in ("__init__", "score")}
-    with patch.multiple(Encoded, **timers):
+    timers = {name: clocked(getattr(EncodedContext, name)) for name in ("__init__", "score")}
+    with patch.multiple(EncodedContext, **timers):
         seconds, extra = measure(con, sql)
     return seconds, extra, seconds - sum(inside)
 
@@ -120,7 +114,7 @@ def many_queries(con) -> None:
     )
     con.execute("SET threads = 1")  # so that no pass is timed while it waits for another
     for queries, budget in ((10_000, "1GB"), (100_000, "1GB"), (10_000, "1MB")):
-        empty_caches()
+        clear_caches()
         settings.configure(cache_size=budget)
         predict = call("AI_PREDICT", "tabfm-mini", rows_sql(1000, 20), rows_sql(queries, 20))
         sql = f"SELECT count(predicted_label) FROM {predict}"

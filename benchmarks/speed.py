@@ -16,8 +16,14 @@ import pandas as pd
 
 from benchmarks.accuracy import baseline
 from benchmarks.floor import floor_seconds
-from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store, timed
-from benchmarks.reference import (
+from benchmarks.harness import connect, print_header, print_row, timed
+from tabfm_sql.models.registry import MINI
+from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.loading import Placement
+from tabfm_sql.runtime.cache import clear_caches
+from tabfm_sql.runtime.threads import on_device_thread
+from testkit.calls import predict, store
+from testkit.reference import (
     SHAPES,
     STORED_AS,
     load_reference,
@@ -25,10 +31,6 @@ from benchmarks.reference import (
     random_checkpoint,
     reference_predict,
 )
-from tabfm_sql.activity import in_turn
-from tabfm_sql.models.registry import MINI
-from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.loading import Placement
 
 # Context rows, query rows, columns and members.
 CASES = {
@@ -43,13 +45,15 @@ def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repea
     checkpoint = Checkpoint.open(folder / "classification", "classification")
     placement = Placement.choose(checkpoint, "auto")
     device = str(placement.device)
-    networks = [in_turn(load_reference, folder, "classification", d, device) for d in dtypes]
+    networks = [
+        on_device_thread(load_reference, folder, "classification", d, device) for d in dtypes
+    ]
 
     def ours(members: int, query: str = "query"):
         return predict(con, query=query, model=str(folder), n_ensembles=members)
 
     def uncached(members: int):
-        empty_caches()
+        clear_caches()
         return ours(members)
 
     def best(work, *arguments) -> float:
@@ -63,15 +67,16 @@ def compare(con, folder: Path, shape: str, cases: list, dtypes: list[str], repea
         if number == 0:
             predict(con, "FROM context LIMIT 9", "FROM query LIMIT 2", str(folder))
             for network in networks:
-                in_turn(reference_predict, network, context[:20], query[:2], 1)
-        floor = in_turn(floor_seconds, placement, rows, queries, columns, members)
+                on_device_thread(reference_predict, network, context[:20], query[:2], 1)
+        floor = on_device_thread(floor_seconds, placement, rows, queries, columns, members)
         runs = [(queries, best(uncached, members), floor, query)]
         if number == 0:
             few = [timed(ours, members, f"FROM query LIMIT {FEW} OFFSET {n}")[1] for n in range(5)]
             runs.append((f"{FEW}, cached", statistics.median(few), "", query[:FEW]))
         for count, seconds, least, asked in runs:
             theirs = [
-                best(in_turn, reference_predict, n, context, asked, members) for n in networks
+                best(on_device_thread, reference_predict, n, context, asked, members)
+                for n in networks
             ]
             beside = [f"{other:.3g} ({other / seconds:.1f}x)" for other in theirs]
             print_row(shape, rows, count, columns, members, seconds, least, *beside)
@@ -112,7 +117,7 @@ def main() -> None:
             if shape != "mini":
                 folder = Path(scratch)
                 sizes, stored = SHAPES[shape], STORED_AS[shape]
-                in_turn(random_checkpoint, folder, sizes, ["classification"], stored)
+                on_device_thread(random_checkpoint, folder, sizes, ["classification"], stored)
             cases = [args.case] if args.case else CASES[shape]
             compare(con, folder, shape, cases, args.reference, args.repeats)
     if "mini" in args.shapes and not args.case:

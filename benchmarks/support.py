@@ -6,8 +6,10 @@ import argparse
 
 import numpy as np
 
-from benchmarks.harness import connect, empty_caches, predict, print_header, print_row, store, timed
+from benchmarks.harness import connect, print_header, print_row, timed
 from benchmarks.tables import SOURCES, error, load, split
+from tabfm_sql.runtime.cache import clear_caches
+from testkit.calls import predict, store
 
 LARGE = [
     "flights",
@@ -35,7 +37,7 @@ def main() -> None:
             store(con, context=context, query=query)
             predict(con, "FROM context LIMIT 50", "FROM query LIMIT 2")
             for run, strategy in zip(runs, STRATEGIES, strict=True):
-                empty_caches()
+                clear_caches()
                 found, seconds = timed(predict, con, support=strategy, max_context=args.max_context)
                 run += np.array([error(found, context, query), seconds]) / len(args.seeds)
         cells = [f"{wrong / runs[0, 0]:.3f}, {seconds:.1f} s" for wrong, seconds in runs[1:]]

@@ -7,15 +7,18 @@ import os
 import tempfile
 import time
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 
-from benchmarks.harness import call, connect, empty_caches, print_header, print_row, store
+from benchmarks.harness import connect, print_header, print_row
 from benchmarks.scale import measure, rows_sql
 from benchmarks.tables import load
-from tabfm_sql.models.auto.blend import Blend
-from tabfm_sql.models.auto.boosting import Trees
-from tabfm_sql.prediction import call as calls
+from tabfm_sql.models.auto.boosting import BoosterAverage
+from tabfm_sql.models.estimator import EstimatorPredictor
+from tabfm_sql.runtime.cache import clear_caches
+from testkit.calls import call, store
 
 POOL_ROWS = 100_000
 
@@ -28,25 +31,38 @@ def make_pool(con, table: str) -> None:
         con.execute(f"CREATE OR REPLACE TABLE pool AS {noisy} FROM ({rows_sql(POOL_ROWS, 20)})")
 
 
-def library_calls() -> list[partial]:
-    """For the one cached model, the library's calls on the pool's rows, ready in its own format."""
-    [parts] = calls._calls._entries.values()
-    problem = parts[0][0].answerer(()).problem
-    # The context is held sorted, and trees run much faster on sorted rows than on the query's.
-    shuffled = problem.inputs.take(np.random.default_rng(0).permutation(POOL_ROWS))
-    inputs, fitted = shuffled.only(shuffled.varying()), problem._context(0).predictor
-    if not isinstance(fitted, Blend):
-        return [partial(fitted.estimator.predict_proba, fitted.read(inputs))]
-    sets = [member for member in fitted.members if isinstance(member, Trees)]
-    return [partial(b.predict, trees.read(inputs)) for trees in sets for b in trees.boosters]
+def fit_and_watch(con, model: str) -> list[partial]:
+    """Fits the model, and gives the library's own calls on the pool's rows, ready in its format."""
+    seen: dict[int, tuple] = {}
+
+    def watching(kind):
+        def predict(self, inputs, predict=kind.predict):
+            seen.setdefault(id(self), (self, []))[1].append(self.read(inputs))
+            return predict(self, inputs)
+
+        return patch.object(kind, "predict", predict)
+
+    con.sql(f"FROM {call('AI_PREDICT', model, 'pool', 'FROM pool LIMIT 1')}").fetchall()
+    with watching(EstimatorPredictor), watching(BoosterAverage):
+        con.sql(f"FROM {call('AI_PREDICT', model, 'pool', 'pool')}").to_arrow_table()
+    calls = []
+    for predictor, batches in seen.values():
+        x = pd.concat(batches) if isinstance(batches[0], pd.DataFrame) else np.vstack(batches)
+        if isinstance(predictor, BoosterAverage):
+            calls += [partial(booster.predict, x) for booster in predictor.boosters]
+        else:
+            calls.append(partial(predictor.estimator.predict_proba, x))
+    return calls
 
 
-def compare(con, model: str, copies: int, file: str) -> tuple[float, float, float]:
+def compare(
+    con, model: str, copies: int, file: str, ready: list[partial]
+) -> tuple[float, float, float]:
     """CPU seconds through SQL and in the library, and the most extra GB."""
     scored = call("AI_PREDICT", model, "pool", f"FROM read_parquet({[file] * copies})")
     started = time.process_time()
     _, extra = measure(con, f"SELECT avg(map_values(predicted_label_probs)[1]) FROM {scored}")
-    ours, ready = time.process_time() - started, library_calls()
+    ours = time.process_time() - started
     started = time.process_time()
     for predict in ready * copies:
         predict()
@@ -68,10 +84,10 @@ def main() -> None:
         with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
             con.execute(f"COPY pool TO '{file.name}'").fetchall()
             for model in args.models:
-                empty_caches()
-                con.sql(f"FROM {call('AI_PREDICT', model, 'pool', 'FROM pool LIMIT 1')}").fetchall()
+                clear_caches()
+                ready = fit_and_watch(con, model)
                 for rows in (10**6 * millions for millions in args.millions):
-                    ours, alone, extra = compare(con, model, rows // POOL_ROWS, file.name)
+                    ours, alone, extra = compare(con, model, rows // POOL_ROWS, file.name, ready)
                     print_row(table, model, rows, ours, alone, ours / alone, extra)
 
 

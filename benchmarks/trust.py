@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from benchmarks.harness import call, connect, empty_caches, print_header, print_row, store, timed
+from benchmarks.harness import connect, print_header, print_row, timed
 from benchmarks.tables import SOURCES, SUITE, load, split
+from tabfm_sql.runtime.cache import clear_caches
+from testkit.calls import call, store
 
 
 def coverage(con, sizes=(100, 1000), seeds=(0, 1)) -> None:
@@ -44,7 +46,7 @@ def costs(con) -> None:
     }
 
     def run(sql: str) -> None:
-        empty_caches()
+        clear_caches()
         con.execute(f"FROM {sql}").fetchall()
 
     print_header("1,000 context rows, 1,000 queries, 13 columns", "Seconds", "Plain predictions")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tabfm_sql import settings
+from tabfm_sql.version import __version__
 
 # The rest is imported on first use: `tabfm-sql shell` needs none of it, and has to start quickly.
 if TYPE_CHECKING:
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 
     from tabfm_sql.reporting import Report
 
-__version__ = "0.1.0"
-__all__ = ["connect", "register", "register_model", "report"]
+__all__ = ["__version__", "connect", "register", "register_model", "report"]
 
 
 def connect(
@@ -28,10 +28,10 @@ def connect(
     **kwargs: Any,
 ) -> duckdb.DuckDBPyConnection:
     """``duckdb.connect``, with the functions added. See `register` for the settings."""
-    import duckdb
+    from tabfm_sql.udf import connection
 
     settings.configure(device, cache_size, cluster)
-    return register(duckdb.connect(*args, **kwargs))
+    return connection.connect(*args, **kwargs)
 
 
 def register(
@@ -46,7 +46,7 @@ def register(
     ``device`` ('cpu', 'cuda', 'cuda:1'), ``cache_size`` ('4GB') and ``cluster`` (a Ray address)
     hold for the whole process.
     """
-    from tabfm_sql.functions.connection import add_functions
+    from tabfm_sql.udf.connection import add_functions
 
     settings.configure(device, cache_size, cluster)
     return add_functions(con)

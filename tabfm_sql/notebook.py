@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib.metadata import distributions
 from typing import Any
 
-import tabfm_sql
 from tabfm_sql.errors import TabFMError
+from tabfm_sql.udf.connection import connect
 
 CONNECTION = "tabfm_con"
 
@@ -17,5 +17,5 @@ def load(ipython: Any) -> None:
         raise TabFMError("%load_ext tabfm_sql needs JupySQL. Run: %pip install jupysql")
     ipython.extension_manager.load_extension("sql")
     if CONNECTION not in ipython.user_ns:
-        ipython.push({CONNECTION: tabfm_sql.connect()})
+        ipython.push({CONNECTION: connect()})
     ipython.run_line_magic("sql", f"{CONNECTION} --alias tabfm")

@@ -92,9 +92,16 @@ def _only_known_zones(name: str | None, offset: int | None) -> int | None:
     return offset
 
 
-def _option(default: Any, parse: Parser, meaning: str, guards: bool = False) -> Any:
-    """An option that ``guards`` against a leak refuses NULL, which an unset variable would be."""
-    return field(default=default, metadata={"parse": parse, "meaning": meaning, "guards": guards})
+def _option(
+    default: Any, parse: Parser, meaning: str, affects_fit: bool = True, refuses_null: bool = False
+) -> Any:
+    """Declares an option.
+
+    It ``affects_fit`` unless the same support gives the same predictors whatever its value. One
+    that guards against a leak ``refuses_null``, which is what an unset variable would pass.
+    """
+    facts = {"meaning": meaning, "affects_fit": affects_fit, "refuses_null": refuses_null}
+    return field(default=default, metadata={"parse": parse, **facts})
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,9 @@ class Options:
     features: tuple[str, ...] | None = _option(
         None, _names, "The only columns to learn from. Default: every other context column"
     )
-    exclude: tuple[str, ...] | None = _option(None, _names, "Columns not to learn from")
+    exclude: tuple[str, ...] | None = _option(
+        None, _names, "Columns not to learn from", affects_fit=False
+    )
     categorical: tuple[str, ...] | None = _option(
         None, _names, "Columns to read as categories, such as numbers that are really codes"
     )
@@ -111,6 +120,7 @@ class Options:
         None,
         _one_of("classification", "regression"),
         "`'classification'` or `'regression'`. Default: from the label",
+        affects_fit=False,  # the task that it leads to is part of the support
     )
     n_ensembles: int | None = _option(
         None,
@@ -132,7 +142,10 @@ class Options:
         "`'auto'` uses fp16 on a GPU, and bf16 on a CPU where it is faster",
     )
     max_context: int | None = _option(
-        None, _whole(2, 1_000_000), "The most rows that one context holds. Default: the model's"
+        None,
+        _whole(2, 1_000_000),
+        "The most rows that one context holds. Default: the model's",
+        affects_fit=False,
     )
 
     support: str = _option(
@@ -140,43 +153,65 @@ class Options:
         _one_of("auto", "uniform", "stratified", "nearest", "chunked"),
         "How rows are chosen from a pool larger than `max_context`: "
         "`'uniform'`, `'stratified'`, `'nearest'` or `'chunked'`",
+        affects_fit=False,
     )
     partition_by: tuple[str, ...] | None = _option(
-        None, _names, "A separate context for each value of these columns", guards=True
+        None,
+        _names,
+        "A separate context for each value of these columns",
+        affects_fit=False,
+        refuses_null=True,
     )
     time_col: str | None = _option(
         None,
         _name,
         "The column that says when a row became known. A feature only if `features` lists it",
-        guards=True,
+        affects_fit=False,
+        refuses_null=True,
     )
     as_of: str | None = _option(
-        None, _moment, "Use only context rows whose `time_col` is before this", guards=True
+        None,
+        _moment,
+        "Use only context rows whose `time_col` is before this",
+        affects_fit=False,
+        refuses_null=True,
     )
     half_life: float | None = _option(
         None,
         _between(1e-9, math.inf, "a positive number of days"),
         "Prefer recent rows: one that is this many days older is half as likely to be chosen",
-        guards=True,
+        affects_fit=False,
+        refuses_null=True,
     )
-    calibrate: bool = _option(False, _switch, "Fit the probabilities to held-out context rows")
+    calibrate: bool = _option(
+        False, _switch, "Fit the probabilities to held-out context rows", affects_fit=False
+    )
     coverage: float | None = _option(
         None,
         _between(0, 1, "a share between 0 and 1, such as 0.9"),
         "Add intervals, or sets of classes, that hold the truth this often",
+        affects_fit=False,
     )
-    explain: bool = _option(False, _switch, "Add each feature's contribution to each prediction")
-    provenance: bool = _option(False, _switch, "Add a record of the weights, support and options")
-    folds: int = _option(5, _whole(2, 100), "Folds of cross-validation, without a test table")
-    draws: int = _option(1, _whole(1, 1000), "How often the support is drawn, for `spread`")
+    explain: bool = _option(
+        False, _switch, "Add each feature's contribution to each prediction", affects_fit=False
+    )
+    provenance: bool = _option(
+        False, _switch, "Add a record of the weights, support and options", affects_fit=False
+    )
+    folds: int = _option(
+        5, _whole(2, 100), "Folds of cross-validation, without a test table", affects_fit=False
+    )
+    draws: int = _option(
+        1, _whole(1, 1000), "How often the support is drawn, for `spread`", affects_fit=False
+    )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Options:
         """Check the values of a call. NULL stands for the default where there is none to write."""
         parsed = {}
         for option in fields(cls):
-            value, guards = given.get(option.name, UNSET), option.metadata["guards"]
-            if value == UNSET or (value is None and option.default is None and not guards):
+            value, is_strict = given.get(option.name, UNSET), option.metadata["refuses_null"]
+            if value == UNSET or (value is None and option.default is None and not is_strict):
                 continue
             try:
                 parsed[option.name] = option.metadata["parse"](value)
@@ -206,10 +241,9 @@ class Options:
         listed = {fold(name) for name in self.features or ()}
         return [name for name in self.not_null if fold(name) not in listed]
 
-    def for_fitting(self) -> Options:
-        """Without what has no bearing on how a given support is encoded."""
-        kept = ("label_col", "features", "categorical", "n_ensembles", "ensemble", "seed")
-        return Options(precision=self.precision, **{name: getattr(self, name) for name in kept})
+    def fit_key(self) -> tuple[Any, ...]:
+        """Options with equal keys fit equal predictors on equal supports."""
+        return tuple(getattr(self, o.name) for o in fields(self) if o.metadata["affects_fit"])
 
     def _check_together(self) -> None:
         for name in ("as_of", "half_life"):

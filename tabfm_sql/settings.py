@@ -24,13 +24,18 @@ def configure(
         _given["cluster"] = _parse_cluster(cluster.strip())
 
 
+def reset() -> None:
+    """Forgets what `configure` was given."""
+    _given.clear()
+
+
 def device() -> str:
     """'auto', 'cpu', 'cuda' or 'cuda:N'."""
     return _parse_device(_read("device") or "auto")
 
 
 def cache_size() -> int | None:
-    """The bytes that encoded contexts may take, or None to size the cache from the machine."""
+    """The bytes that the caches may take, or None to size the cache from the machine."""
     text = _read("cache_size")
     return _parse_size(text) if text else None
 

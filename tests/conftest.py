@@ -1,3 +1,4 @@
+import logging
 import signal
 
 import huggingface_hub.constants
@@ -5,8 +6,8 @@ import pytest
 from helpers import SMALL, random_checkpoint
 
 import tabfm_sql
-from benchmarks.harness import empty_caches
 from tabfm_sql import settings
+from tabfm_sql.runtime.cache import clear_caches
 
 # A shell starts a background job with Ctrl-C ignored, and the tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -15,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, tmp_path):
     """No test sees the settings, or the licences and downloads, of the user or of another test."""
-    monkeypatch.setattr(settings, "_given", {})
+    settings.reset()
     for name in ("ACCEPT_LICENSE", "CACHE_SIZE", "CLUSTER", "WORKERS"):
         monkeypatch.delenv(f"TABFM_SQL_{name}", raising=False)
     monkeypatch.setenv("TABFM_SQL_DEVICE", "cpu")  # test_gpu.py has the tests for a GPU
@@ -38,5 +39,20 @@ def random_model(tmp_path_factory):
 @pytest.fixture
 def empty_cache():
     """Empties the process's caches now, and again whenever it is called."""
-    empty_caches()
-    return empty_caches
+    clear_caches()
+    return clear_caches
+
+
+@pytest.fixture
+def at_stage(caplog):
+    """`at_stage(name, action)` has the action done, on the working thread, at that stage."""
+    actions, log = {}, logging.getLogger("tabfm_sql")
+
+    def act(record):
+        actions.get(record.getMessage(), bool)()
+        return True
+
+    caplog.set_level(logging.DEBUG, "tabfm_sql")
+    log.addFilter(act)
+    yield actions.__setitem__
+    log.removeFilter(act)

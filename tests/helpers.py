@@ -3,8 +3,8 @@
 import duckdb
 import pytest
 
-from benchmarks.harness import call, predict, store
-from benchmarks.reference import mixed_table, random_checkpoint
+from testkit.calls import call, predict, store
+from testkit.reference import mixed_table, random_checkpoint
 
 __all__ = ["SMALL", "call", "make_tables", "predict", "random_checkpoint", "refused"]
 

@@ -3,12 +3,12 @@
 import io
 
 import pytest
-from doors import TABLES, assert_as_python, sql_blocks
 from helpers import make_tables, refused
+from interfaces import TABLES, assert_as_python, sql_blocks
 
 import tabfm_sql
 from tabfm_sql import cli
-from tabfm_sql.translate import translate
+from tabfm_sql.cli.translate import translate
 
 
 @pytest.fixture

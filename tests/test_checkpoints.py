@@ -11,11 +11,11 @@ from helpers import SMALL, call, make_tables, predict, random_checkpoint, refuse
 from safetensors.torch import load_file, save_file
 from tabfm.src.pytorch.model import TabFM as GoogleTabFM
 
-from benchmarks.reference import SHAPES, STORED_AS, load_reference, reference_predict
 from tabfm_sql.models.registry import MINI, NAMED
 from tabfm_sql.models.tabfm import loading, precision
 from tabfm_sql.models.tabfm.config import Config
 from tabfm_sql.models.tabfm.network import TabFM
+from testkit.reference import SHAPES, STORED_AS, load_reference, reference_predict
 
 
 @pytest.fixture

@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import numpy as np
 import pytest
-from doors import BIN, ENDLESS, PATIENCE, PREDICT, TABLES, assert_as_python, from_python
 from helpers import call, make_tables, predict, refused
+from interfaces import BIN, ENDLESS, PATIENCE, PREDICT, TABLES, assert_as_python, from_python
 
 import tabfm_sql
 from tabfm_sql.cluster.connection import ray
 from tabfm_sql.cluster.local import local_cluster
-from tabfm_sql.cluster.team import team
+from tabfm_sql.cluster.worker_group import worker_group
 from tabfm_sql.dbt import Plugin
 from tabfm_sql.errors import ArgumentError
 
@@ -33,7 +33,7 @@ def cluster():
 
 
 def of_workers(name):
-    return [status[name] for status in team().statuses()]
+    return [status[name] for status in worker_group().statuses()]
 
 
 def once_both_work():
@@ -84,10 +84,10 @@ def test_only_the_hash_of_its_contents_leads_to_a_context(con, cluster, random_m
     put, sent = ray.put, []
     monkeypatch.setattr(ray, "put", lambda value: sent.append(value) or put(value))
     predict(con, model=random_model, n_ensembles=1)
-    context, worker = sent[-1], team().workers[0]
+    context, worker = sent[-1], worker_group().workers[0]
 
     def served(sha256, *given):
-        return ray.get(worker.score.remote("", sha256, context.examples[0], *given)) is not None
+        return ray.get(worker.score.remote("", sha256, context.inputs[0], *given)) is not None
 
     claimed = "0" * 64
     assert served(claimed, context) and served(context.sha256())

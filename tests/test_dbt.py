@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import numpy as np
-from doors import BIN, ROOT
+from interfaces import BIN, ROOT
 
 import tabfm_sql
 

@@ -8,9 +8,10 @@ import pytest
 
 import tabfm_sql
 from tabfm_sql import cli
+from tabfm_sql.cli.commands import build_parser
 from tabfm_sql.demo import PENGUINS
-from tabfm_sql.functions.signatures import OPTIONS_OF
 from tabfm_sql.options import Options, sql_value
+from tabfm_sql.udf.functions import FUNCTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -23,7 +24,7 @@ def blocks(page, language):
 def options_table():
     lines = ["| Option | Default | Meaning |", "|---|---|---|"]
     for option in fields(Options):
-        takers = [name for name, options in OPTIONS_OF.items() if option.name in options]
+        takers = [name for name, each in FUNCTIONS.items() if option.name in each.options]
         only = f" ({', '.join(f'`{name}`' for name in takers)})" if len(takers) < 3 else ""
         default = "" if option.default is None else f"`{sql_value(option.default)}`"
         lines.append(f"| `{option.name}` | {default} | {option.metadata['meaning']}{only} |")
@@ -64,9 +65,9 @@ def test_the_demo_predicts_a_species_and_a_mass(capsys):
 def test_the_reference_has_every_function_option_and_command():
     reference = (ROOT / "docs/reference.md").read_text()
     assert options_table() in reference, options_table()
-    commands = re.findall(r"(?m)^    (\w+)", cli.build_parser().format_help())
+    commands = re.findall(r"(?m)^    (\w+)", build_parser().format_help())
     assert len(commands) > 5
-    assert [name for name in [*OPTIONS_OF, *commands] if f"`{name}" not in reference] == []
+    assert [name for name in [*FUNCTIONS, *commands] if f"`{name}" not in reference] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from helpers import call, make_tables, predict, refused
 
-from benchmarks.harness import store
-from benchmarks.reference import load_reference, reference_predict
 from tabfm_sql.models import registry
+from testkit.calls import store
+from testkit.reference import load_reference, reference_predict
 
 
 def assert_parity(con, model, context, query, members, seed=42):

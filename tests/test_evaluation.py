@@ -6,7 +6,7 @@ import pytest
 from helpers import call, make_tables, predict, refused
 from sklearn import metrics
 
-from tabfm_sql.cache import CACHE
+from tabfm_sql.runtime.cache import PREDICTORS
 
 
 def evaluate(con, *relations, model="tabfm-mini", **options):
@@ -190,26 +190,26 @@ def test_a_context_too_small_for_the_coverage_is_refused(con):
 @pytest.mark.parametrize("label", ["2 * strong + weak + e / 4", "2 * strong + weak + e / 4 > 0"])
 def test_planted_features_rank_first_and_noise_is_near_zero(con, label):
     planted(con, label)
-    builds = CACHE.builds
+    builds = PREDICTORS.builds
     rows = con.sql("FROM AI_IMPORTANCE('tabfm-mini', context, n_ensembles := 2)")
     assert rows.columns == ["feature", "importance", "importance_std"]
     ranked = rows.fetchall()
     assert [row[0] for row in ranked[:2]] == ["strong", "weak"]
     assert max(abs(row[1]) for row in ranked[2:]) < 0.03 * ranked[0][1]
-    assert CACHE.builds == builds + 1
+    assert PREDICTORS.builds == builds + 1
 
 
 def test_reasons_share_out_each_prediction_with_the_context_encoded_once(con):
     planted(con, "2 * strong - weak + e / 10", query=30)
     outputs(con).fetchall()
-    builds = CACHE.builds
+    builds = PREDICTORS.builds
     rows = outputs(con, explain=True).df()
     reasons = pd.DataFrame(list(rows["predicted_label_reasons"]))
     np.testing.assert_allclose(reasons["strong"], 2 * rows["strong"], atol=0.4, rtol=0.15)
     np.testing.assert_allclose(reasons["weak"], -rows["weak"], atol=0.5)
     assert reasons[["noise", "colour"]].abs().mean().max() < 0.1
     assert np.ptp(rows["predicted_label"] - reasons.sum(axis=1)) < 1e-4
-    assert CACHE.builds == builds
+    assert PREDICTORS.builds == builds
     con.execute("DELETE FROM query WHERE rowid <> 7")
     alone = outputs(con, explain=True).fetchall()[0][-1]
     assert alone == pytest.approx(dict(reasons.loc[7]), abs=1e-4)

@@ -6,7 +6,7 @@ import torch
 from helpers import SMALL, make_tables, predict, random_checkpoint
 from safetensors.torch import load_file, save_file
 
-from tabfm_sql.models.tabfm import encoded, kernels, loading
+from tabfm_sql.models.tabfm import encoded, loading, ops
 from tabfm_sql.models.tabfm.network import Memory
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -36,7 +36,7 @@ def test_the_gpu_agrees_with_the_cpu(con, on_cpu, classes, rows, columns, precis
 
 
 def test_without_triton(con, on_cpu, monkeypatch):
-    monkeypatch.setattr(kernels, "_working_kernels", lambda: None)
+    monkeypatch.setattr(ops, "triton_kernels", lambda: None)
     make_tables(con)
     np.testing.assert_allclose(predict(con), on_cpu(), atol=0.01)
 
@@ -48,7 +48,7 @@ def test_replayed_passes_answer_for_their_own_rows_and_context(con, on_cpu):
         for row in range(5):
             found = predict(con, query=f"FROM query LIMIT 2 OFFSET {row}")
             np.testing.assert_allclose(found, expected[row : row + 2], atol=0.01)
-        assert any(encoded._recorded.values())
+        assert any(encoded.RECORDED.values())
 
 
 def test_weights_that_overflow_fp16(con, on_cpu, tmp_path):

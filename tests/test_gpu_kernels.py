@@ -26,7 +26,7 @@ def assert_same(ours, theirs, *shapes):
 @pytest.mark.parametrize("width", [6, 16, 192])
 def test_norm_with_a_residual(width):
     assert_same(
-        lambda x, gain, residual: gpu.Norm.apply(x, gain, torch.float32, None, residual),
+        lambda x, gain, residual: gpu.FusedNorm.apply(x, gain, torch.float32, None, residual),
         lambda x, gain, residual: F.rms_norm(x, [width], gain, 1e-6) + residual,
         *[(3, 50, width), (width,), (1, 50, width)],
     )
@@ -42,7 +42,7 @@ def test_norm_with_rotary_positions(width):
         return F.rms_norm(torch.view_as_real(turned).flatten(-2), [width], gain, 1e-6)
 
     assert_same(
-        lambda x, gain: gpu.Norm.apply(x, gain, torch.float32, turns, None),
+        lambda x, gain: gpu.FusedNorm.apply(x, gain, torch.float32, turns, None),
         plain,
         *[(20, 7, 3, width), (width,)],
     )

@@ -10,7 +10,8 @@ import pytest
 from helpers import call, make_tables, predict, refused
 from huggingface_hub import constants
 
-from tabfm_sql import cli, doctor
+from tabfm_sql import cli
+from tabfm_sql.cli import doctor
 from tabfm_sql.models.registry import TABFM_1_1
 from tabfm_sql.models.tabfm import sources
 
@@ -61,7 +62,7 @@ def hub(con, random_model, monkeypatch):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1024)
-    sources._commit_of.cache_clear()
+    sources.commit_of.cache_clear()
     yield server
     server.shutdown()
     server.server_close()

@@ -7,8 +7,8 @@ import sys
 import pytest
 from helpers import make_tables, predict, refused
 
-from tabfm_sql import memory
-from tabfm_sql.cache import CACHE
+from tabfm_sql.runtime import memory
+from tabfm_sql.runtime.cache import PREDICTORS
 
 UNDER_A_CAP = """
 import json, resource, sys
@@ -90,4 +90,4 @@ def test_a_containers_limit_counts(con, tmp_path, monkeypatch, own, folder, file
     monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(memory, "CGROUP_ROOT", tmp_path)
     refused(con, "AI_PREDICT('tabfm-mini', context, query, n_ensembles := 64)", "2.0 MB is free")
-    assert CACHE.nbytes == 0  # it made what room it could first
+    assert PREDICTORS.nbytes == 0  # it made what room it could first

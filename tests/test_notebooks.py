@@ -5,7 +5,7 @@ import runpy
 
 import nbformat
 import pytest
-from doors import ENDLESS, PATIENCE, PREDICT, ROOT, TABLES, assert_as_python
+from interfaces import ENDLESS, PATIENCE, PREDICT, ROOT, TABLES, assert_as_python
 from jupyter_client.manager import start_new_kernel
 
 

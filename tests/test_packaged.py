@@ -11,8 +11,8 @@ from huggingface_hub import constants
 from test_hub import hub  # noqa: F401
 
 from tabfm_sql import cli
-from tabfm_sql.models import trained
-from tabfm_sql.models.packaged import TABICL, TABPFN
+from tabfm_sql.models import estimator
+from tabfm_sql.models.adapters.packaged import TABICL, TABPFN
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 EXACT = {"n_ensembles": 2, "precision": "fp32"}
@@ -112,5 +112,5 @@ def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypa
     with open(capsys.readouterr().out.strip(), "r+b") as file:
         file.truncate(9000)
     refused(con, sql, "damaged", f"pull {model} --again")
-    monkeypatch.setattr(trained, "find_spec", lambda _: None)
+    monkeypatch.setattr(estimator, "find_spec", lambda _: None)
     refused(con, sql, f"pip install 'tabfm-sql[{model}]'")

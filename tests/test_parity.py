@@ -7,10 +7,10 @@ import pytest
 from helpers import make_tables, predict
 from sklearn.preprocessing import PowerTransformer
 
-from benchmarks.reference import load_reference, reference_predict
 from tabfm_sql.models.registry import MINI
-from tabfm_sql.models.tabfm import encoded, kernels
+from tabfm_sql.models.tabfm import encoded, ops
 from tabfm_sql.models.tabfm.yeo_johnson import best_powers
+from testkit.reference import load_reference, reference_predict
 
 reference = cache(load_reference)
 
@@ -42,14 +42,14 @@ def test_parity_for_other_seeds_and_class_counts(con, random_model, classes, see
 
 
 def test_parity_when_every_stage_is_tiled(con, random_model, monkeypatch):
-    monkeypatch.setattr(kernels, "TILE_TOKENS", 97)
-    monkeypatch.setattr(kernels, "TILE_SCORES", 1)
+    monkeypatch.setattr(ops, "TILE_TOKENS", 97)
+    monkeypatch.setattr(ops, "TILE_SCORES", 1)
     monkeypatch.setitem(encoded.BATCH_NUMBERS, "cpu", 5000)
     assert_parity(con, random_model, *make_tables(con, 150, 60, seed=99), members=3)
 
 
 def test_parity_for_a_tiled_context_with_fewer_rows_than_inducing_vectors(con, monkeypatch):
-    monkeypatch.setattr(kernels, "TILE_TOKENS", 50)
+    monkeypatch.setattr(ops, "TILE_TOKENS", 50)
     assert_parity(con, "tabfm-mini", *make_tables(con, 20, 10, seed=98), members=1)
 
 

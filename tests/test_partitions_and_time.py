@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import call, predict, refused
 
-from tabfm_sql.support import stream
+from tabfm_sql.context import stream
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import torch
 from helpers import make_tables, predict
 from safetensors.torch import load_file
 
-from tabfm_sql.models.tabfm.kernels import rms_norm
+from tabfm_sql.models.tabfm.ops import rms_norm
 from tabfm_sql.pretraining import batches, train
 from tabfm_sql.pretraining.prior import sample_tables
 

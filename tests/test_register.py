@@ -6,8 +6,8 @@ import sys
 
 import duckdb
 import pytest
-from doors import PREDICT, TABLES, assert_as_python
 from helpers import call, refused
+from interfaces import PREDICT, TABLES, assert_as_python
 
 import tabfm_sql
 

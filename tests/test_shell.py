@@ -7,7 +7,7 @@ import sys
 
 import duckdb
 import pytest
-from doors import (
+from interfaces import (
     BIN,
     ENDLESS,
     PREDICT,
@@ -19,8 +19,8 @@ from doors import (
 
 import tabfm_sql
 from tabfm_sql import cli
+from tabfm_sql.cli.shell import DUCKDB, WITH_VALUE
 from tabfm_sql.names import quote_text
-from tabfm_sql.shell import DUCKDB, WITH_VALUE
 
 UNSIGNED = "SELECT current_setting('allow_unsigned_extensions')"
 MINI = "SELECT name FROM AI_MODELS() LIMIT 1"
@@ -90,7 +90,7 @@ def test_an_error_is_sql_s_own_and_sets_the_exit_code():
 def test_a_bug_in_a_udf_is_an_error_and_not_a_crash():
     done = shell(*BARE, stdin="SELECT tabfm_plan(1);\n.exit 3\n")
     assert done.returncode == 3
-    assert "Python exception in tabfm_plan: ValueError" in done.stderr
+    assert "Python exception in tabfm_plan: TypeError" in done.stderr
 
 
 def test_unsigned_extensions_are_off_unless_the_user_asks():
@@ -145,7 +145,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_shell_usable():
 
 
 def test_the_launcher_imports_neither_duckdb_nor_arrow():
-    code = "import sys, tabfm_sql.cli, tabfm_sql.shell; print(*sys.modules)"
+    code = "import sys, tabfm_sql.cli, tabfm_sql.cli.shell; print(*sys.modules)"
     assert not {"duckdb", "pyarrow", "torch"} & set(run(sys.executable, "-c", code).stdout.split())
 
 

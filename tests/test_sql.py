@@ -6,8 +6,8 @@ import pytest
 from helpers import call, make_tables, predict, refused
 
 import tabfm_sql
-from tabfm_sql.cache import CACHE
 from tabfm_sql.demo import PENGUINS
+from tabfm_sql.runtime.cache import PREDICTORS
 
 PREDICT = "AI_PREDICT('tabfm-mini', context, query)"
 
@@ -134,13 +134,13 @@ def test_it_sees_the_open_transaction_and_a_prepared_statement_sees_new_rows(con
 
 def test_describe_explain_and_an_empty_query_run_no_model(con):
     make_tables(con, seed=11)
-    builds = CACHE.builds
+    builds = PREDICTORS.builds
     for sql in (f"DESCRIBE FROM {PREDICT}", f"EXPLAIN FROM {PREDICT}"):
         assert con.execute(sql).fetchall()
     empty = con.sql("FROM AI_PREDICT('tabfm-mini', context, 'FROM query WHERE x0 > 1e9')")
     assert empty.fetchall() == []
     assert empty.columns[-2:] == ["predicted_label", "predicted_label_probs"]
-    assert CACHE.builds == builds
+    assert PREDICTORS.builds == builds
 
 
 def test_nothing_is_written_to_the_database(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from helpers import call, predict, refused
 
 import tabfm_sql
-from tabfm_sql.support import stream
+from tabfm_sql.context import stream
 
 STRATEGIES = ["uniform", "stratified", "nearest", "chunked"]
 
@@ -103,17 +103,18 @@ def test_thinning_does_not_depend_on_the_order_or_the_batches(monkeypatch, seed)
     rng = np.random.default_rng(seed)
     hashes = rng.integers(2**63, size=5000).astype(np.uint64)
     content = (rng.random(20000) ** 3 * 5000).astype(int)  # some rows have many copies
-    rows = stream.Marks(
-        hashes[content], hashes[rng.geometric(0.7, 20000)], hashes[content // 2400], content / 900
+    partition, draws = hashes[rng.geometric(0.7, 20000)], rng.random(5000)
+    rows = stream.RowHashes(
+        hashes[content], partition, hashes[content // 2400], content / 900, draws[content]
     )
 
     def kept(order, batches):
-        thinning = stream.Thinning(100, seed, by_recency=seed % 2 == 0)
+        sampler = stream.StreamSampler(100, seed, [], by_recency=seed % 2 == 0)
         parts = np.array_split(order, batches)
         passed = np.concatenate(
-            [at[thinning.admit(stream.Marks(*(m[at] for m in rows)))] for at in parts]
+            [at[sampler.admit(stream.RowHashes(*(m[at] for m in rows)))] for at in parts]
         )
-        chosen = passed[thinning.settle(stream.Marks(*(m[passed] for m in rows)))[0]]
+        chosen = passed[sampler.finalize_sample(stream.RowHashes(*(m[passed] for m in rows)))[0]]
         return sorted(zip(rows.row[chosen], rows.partition[chosen], strict=True))
 
     assert (

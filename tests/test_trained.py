@@ -1,5 +1,6 @@
 """Trees, the linear model and registered estimators, behind the same SQL."""
 
+import duckdb
 import numpy as np
 import pytest
 from helpers import call, make_tables, predict, refused
@@ -11,10 +12,11 @@ from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
 import tabfm_sql
-from tabfm_sql import activity, cli
-from tabfm_sql.cache import CACHE
+from tabfm_sql import cli
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.models import registry, trained
+from tabfm_sql.models import estimator, registry
+from tabfm_sql.models.classical import trees
+from tabfm_sql.runtime.cache import PREDICTORS
 
 QUICK = ["lightgbm", "xgboost", "linear"]
 
@@ -36,11 +38,11 @@ def test_predictions_beat_guessing_whatever_the_order_and_threads(con, model, cl
         assert np.mean(found.argmax(1) == query["label"].str[-1].astype(int)) > 0.5
     else:
         assert np.std(found - query["label"]) < 0.75 * np.std(query["label"])
-    builds = CACHE.builds
+    builds = PREDICTORS.builds
     np.testing.assert_allclose(
         predict(con, query="FROM query LIMIT 1", model=model), found[:1], rtol=1e-5
     )
-    assert CACHE.builds == builds
+    assert PREDICTORS.builds == builds
     empty_cache()
     con.execute("SET threads = 1")
     with threadpool_limits(1):
@@ -92,24 +94,26 @@ def test_the_whole_pool_is_used_and_every_class_gets_a_probability(con):
 @pytest.mark.parametrize("model", ["catboost", "lightgbm", "xgboost"])
 def test_training_stops_at_an_interrupt_and_caches_nothing(con, model, monkeypatch, empty_cache):
     make_tables(con)
-    pulse, pulses, builds = activity.pulse, [], CACHE.builds
+    check, checks, builds = trees.check_cancelled, [], PREDICTORS.builds
 
     def interrupting():
-        pulses.append(1)
-        if len(pulses) == 5:
-            activity.interrupt()
-        pulse()
+        checks.append(1)
+        if len(checks) == 5:
+            con.interrupt()
+        check()
 
-    monkeypatch.setattr(activity, "pulse", interrupting)
-    refused(con, call("AI_PREDICT", model, "context", "query"), "Interrupted")
-    with CACHE._building:
-        assert len(pulses) < 8 and CACHE.builds == builds
+    monkeypatch.setattr(trees, "check_cancelled", interrupting)
+    with pytest.raises(duckdb.Error, match=r"(?i)interrupt"):
+        predict(con, model=model)
+    monkeypatch.setattr(trees, "check_cancelled", check)
+    predict(con, model=model)  # which waits for the first fit to end, and then has to fit itself
+    assert len(checks) < 8 and PREDICTORS.builds == builds + 1
 
 
 def test_a_missing_package_gives_the_install_command(con, monkeypatch, capsys):
     make_tables(con)
     assert cli.main(["pull", "catboost"]) == 0 and "nothing to" in capsys.readouterr().err
-    monkeypatch.setattr(trained, "find_spec", lambda name: None if name == "catboost" else name)
+    monkeypatch.setattr(estimator, "find_spec", lambda name: None if name == "catboost" else name)
     refused(con, "AI_PREDICT('CatBoost', context, query)", "pip install 'tabfm-sql[catboost]'")
     assert con.sql("SELECT name FROM AI_MODELS() WHERE NOT installed").fetchall() == [("catboost",)]
 
@@ -142,7 +146,7 @@ def test_a_registered_estimator_is_seeded_copied_and_replaceable(con, empty_cach
         ("mine", {}, "classifier= or regressor="),
         ("mine", {"regressor": Ridge}, "such as RandomForestRegressor"),
         ("mine", {"classifier": LinearSVC()}, "predict_proba"),
-        ("mine", {"regressor": LogisticRegression()}, "must predict amounts"),
+        ("mine", {"regressor": LogisticRegression()}, "must predict numbers"),
     ],
 )
 def test_a_bad_registration_is_refused(name, estimators, words):

@@ -7,7 +7,6 @@ import math
 import os
 import socket
 import sys
-import threading
 import time
 from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -15,9 +14,12 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from tabfm_sql import activity, settings
+from tabfm_sql import settings
 from tabfm_sql.cluster.environment import KEEP_LOOPBACK, defaults
 from tabfm_sql.errors import TabFMError
+from tabfm_sql.runtime.cancellation import POLL_SECONDS, check_cancelled
+from tabfm_sql.runtime.fork import ProcessLock
+from tabfm_sql.runtime.progress import set_stage
 
 ANSWER_SECONDS = 4  # that a live cluster may take to answer
 CHECK_SECONDS = 2  # between checks that it is still there, while we wait for it
@@ -51,8 +53,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 
-class Connection:
-    def __init__(self, address: str, before: Connection | None) -> None:
+class RayConnection:
+    def __init__(self, address: str, before: RayConnection | None) -> None:
         self.address, self.lost = address, False
         self._head = None if address == "auto" else address
         self.check()
@@ -86,8 +88,8 @@ class Connection:
         """None once the time is up."""
         started = checked = time.monotonic()
         while time.monotonic() - started < seconds:
-            ended = wait(tasks, activity.LOOK_SECONDS, FIRST_COMPLETED).done
-            activity.pulse()
+            ended = wait(tasks, POLL_SECONDS, FIRST_COMPLETED).done
+            check_cancelled()
             if ended:
                 return ended.pop()
             if time.monotonic() - checked > CHECK_SECONDS:
@@ -99,7 +101,7 @@ class Connection:
         return ClusterError(f"The Ray cluster at '{self.address}' {cause}. {fix}.")
 
     def _join(self) -> None:
-        activity.stage("joining the cluster")
+        set_stage("joining the cluster")
         try:
             with defaults(_VARIABLES):
                 ray.init(self.address, log_to_driver=False, logging_level=logging.ERROR)
@@ -111,7 +113,7 @@ class Connection:
                 "token and its versions of Ray and Python",
             ) from error
         if not ray.util.client.ray.is_connected():
-            _stop_meddling()
+            _silence_ray()
 
 
 def brief(error: BaseException) -> str:
@@ -133,7 +135,7 @@ def _why_unreachable(address: str) -> str | None:
     return None if is_encrypted or answer[3:] == _SETTINGS_FRAME else "another program has its port"
 
 
-def _stop_meddling() -> None:
+def _silence_ray() -> None:
     """Ends two habits of Ray's, for which it has no setting.
 
     One thread prints its notices amid a query's output, and spins once the cluster has stopped.
@@ -155,11 +157,11 @@ def _is_joined_at(address: str) -> bool:
     return joined.port == wanted.port and socket.gethostbyname(wanted.hostname or "") in hosts
 
 
-_current: Connection | None = None
-_joining = threading.Lock()
+_current: RayConnection | None = None
+_joining = ProcessLock()
 
 
-def connection() -> Connection:
+def connection() -> RayConnection:
     """To the cluster of the settings. One that was lost, or is no longer set, is left first."""
     global _current
     address = settings.cluster()
@@ -167,5 +169,5 @@ def connection() -> Connection:
         raise ClusterError("No cluster is set. Pass cluster=, or set TABFM_SQL_CLUSTER.")
     with _joining:
         if _current is None or not _current.serves(address):
-            _current = Connection(address, _current)
+            _current = RayConnection(address, _current)
         return _current

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from tabfm_sql import settings
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS
+from tabfm_sql.runtime.files import atomic_write
 
 PIECE_BYTES = 1 << 26
 
@@ -51,12 +51,11 @@ def keep(name: str, received: Iterable[bytes]) -> None:
             return
         (folder / CONFIG).write_bytes(config := next(rest))
         digest = hashlib.sha256(config)
-        with (folder / "partial").open("wb") as file:
+        with atomic_write(folder / WEIGHTS) as partial, partial.open("wb") as file:
             for piece in rest:
                 digest.update(piece)
                 file.write(piece)
-            file.flush()
-            os.fsync(file.fileno())
-        if digest.hexdigest() != name:
-            raise CheckpointError("The checkpoint changed on its way to the cluster. Try again.")
-        (folder / "partial").replace(folder / WEIGHTS)
+            if digest.hexdigest() != name:
+                raise CheckpointError(
+                    "The checkpoint changed on its way to the cluster. Try again."
+                )

@@ -9,26 +9,28 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-import tabfm_sql
-from tabfm_sql import activity, settings
-from tabfm_sql.cache import CACHE
+from tabfm_sql import settings
 from tabfm_sql.cluster import weights
+from tabfm_sql.models.tabfm.backend import LocalBackend, MemberInputs, Scorer
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.threads import limit_spinning
+from tabfm_sql.runtime.cache import PREDICTORS, cache_size
+from tabfm_sql.runtime.cancellation import interrupt, work_for
+from tabfm_sql.runtime.watch import watched
+from tabfm_sql.version import __version__
 
 
-class Context(NamedTuple):
+class EncodeRequest(NamedTuple):
     """All that is needed to encode a context for some members."""
 
     weights: str  # see weights.name_of
     task: str
     precision: str
-    examples: tuple[np.ndarray, ...]
+    inputs: MemberInputs
 
     def sha256(self) -> str:
-        layout = [(part.dtype.str, part.shape) for part in self.examples]
+        layout = [(part.dtype.str, part.shape) for part in self.inputs]
         digest = hashlib.sha256(repr((*self[:3], layout)).encode())
-        for part in self.examples:
+        for part in self.inputs:
             digest.update(np.ascontiguousarray(part).data)
         return digest.hexdigest()
 
@@ -41,16 +43,16 @@ class Worker:
     """No method lists the contexts or returns their rows, and only its hash leads to one."""
 
     def __init__(self, device: str, share_of_node: float) -> None:
-        budget = int(CACHE.budget * share_of_node) if settings.cache_size() is None else None
+        budget = int(cache_size() * share_of_node) if settings.cache_size() is None else None
         settings.configure(device, budget)
         self._tickets: set[str] = set()
 
     def status(self) -> dict[str, Any]:
         return {
-            "version": tabfm_sql.__version__,
+            "version": __version__,
             "device": settings.device(),
             "pid": os.getpid(),
-            "contexts_encoded": CACHE.builds,
+            "contexts_encoded": PREDICTORS.builds,
             "calls_running": len(self._tickets),
         }
 
@@ -61,38 +63,35 @@ class Worker:
         weights.keep(name, map(ray.get, pieces))
 
     def score(
-        self, ticket: str, sha256: str, x: np.ndarray, context: Context | None = None
+        self, ticket: str, sha256: str, x: np.ndarray, context: EncodeRequest | None = None
     ) -> np.ndarray | None:
-        """`Encoded.score` for the context with that hash. None if it is neither held nor given."""
+        """`Scorer.score` for the context with that hash. None if it is neither held nor given."""
 
         def work() -> Any:
-            activity.work_for(ticket)
+            work_for(ticket)
             # The hash of a context that is given is never taken on trust.
             key = context.sha256() if context else sha256
             try:
-                encoded = CACHE.get(key, lambda: _encode(context))
+                encoded = PREDICTORS.get(key, lambda: _encode(context))
             except _NotHeldError:
                 return None
             return encoded.score(x.copy())
 
         self._tickets.add(ticket)
         try:
-            scores: np.ndarray | None = activity.watched(work)
+            scores: np.ndarray | None = watched(work)
         finally:
             self._tickets.discard(ticket)
         return scores
 
     def stop(self, ticket: str) -> None:
-        activity.interrupt(ticket)
+        interrupt(ticket)
 
 
-def _encode(context: Context | None) -> Any:
+def _encode(context: EncodeRequest | None) -> Scorer:
     if context is None:
         raise _NotHeldError
-    limit_spinning()
-    from tabfm_sql.models.tabfm.encoded import Encoded, Examples
-
     checkpoint = Checkpoint.open(weights.folder_of(context.weights), context.task)
     # Ray's arrays are read-only, which torch does not allow for.
-    examples = Examples(*(part.copy() for part in context.examples))
-    return Encoded(checkpoint, context.precision, examples)
+    inputs = MemberInputs(*(part.copy() for part in context.inputs))
+    return LocalBackend().encode(checkpoint, context.precision, inputs)

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats
-from tabfm_sql.features.frame import Column
+from tabfm_sql.data.arrays import Floats
+from tabfm_sql.data.frame import Column
 from tabfm_sql.features.readers import CategoryReader
 
 Reader = Callable[[Column], Floats]
@@ -31,10 +31,10 @@ class Number:
 
     def __init__(self, read: Reader, values: Floats) -> None:
         self._read = read
-        self._tame = Tamer(values)
+        self._clip = OutlierClipper(values)
 
     def __call__(self, column: Column) -> Floats:
-        return self._tame(self._read(column))[:, None]
+        return self._clip(self._read(column))[:, None]
 
 
 class Flag:
@@ -66,25 +66,25 @@ class Instant:
 
     def __init__(self, read: Reader, values: Floats) -> None:
         self._read = read
-        self._tame = Tamer(values)
-        self._mean = np.nanmean(self._tame(values))
+        self._clip = OutlierClipper(values)
+        self._mean = np.nanmean(self._clip(values))
 
     def __call__(self, column: Column) -> Floats:
         seconds = self._read(column)
         seconds = np.where(np.isnan(seconds), self._mean, seconds)
-        tame = self._tame(seconds)
+        clipped = self._clip(seconds)
         days = (seconds // DAY).astype("datetime64[D]")
         months = days.astype("datetime64[M]")
-        year = (tame // DAY).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
+        year = (clipped // DAY).astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
         day, weekday = (days - months).astype(int) + 1, (days.astype(int) + 3) % 7
-        return np.column_stack([tame, year, months.astype(int) % 12 + 1, day, weekday])
+        return np.column_stack([clipped, year, months.astype(int) % 12 + 1, day, weekday])
 
 
-class Tamer:
-    """Keeps a column's ordinary values apart when a few others, such as 1e300, are far away.
+class OutlierClipper:
+    """Clips extreme outliers, so that one 1e300 does not flatten the column.
 
-    Values beyond a hundredfold gap are drawn in, in order. Other columns pass unchanged, but for a
-    change of unit where their squares would not fit in a double.
+    Values beyond a hundredfold gap are clipped softly, which keeps their order. Other columns pass
+    unchanged, but for a change of unit where their squares would not fit in a double.
     """
 
     def __init__(self, values: Floats) -> None:
@@ -102,10 +102,8 @@ class Tamer:
         if self._limit is not None:
             offset = values / 2 - self._centre / 2
             excess = np.log(np.maximum(np.abs(offset), self._limit)) - np.log(self._limit)
-            drawn_in = self._centre + 2 * np.copysign(self._limit, offset) * (
-                1 + np.tanh(excess / 8)
-            )
-            values = np.where(excess > 0, drawn_in, values)
+            soft = self._centre + 2 * np.copysign(self._limit, offset) * (1 + np.tanh(excess / 8))
+            values = np.where(excess > 0, soft, values)
         if self._unit != 1:
             with np.errstate(over="ignore"):
                 values = values / self._unit

@@ -3,63 +3,23 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.arrays import Flags, Floats
+from tabfm_sql.data.arrays import Flags, Floats
+from tabfm_sql.data.frame import Column, Frame, Kind
+from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.errors import LimitError, NothingToLearnError
-from tabfm_sql.features.frame import Column, Frame, Kind
+from tabfm_sql.features.inference import FEW_VALUES, infer_reader
 from tabfm_sql.features.readers import NUMERIC, NumberReader, counts_of
-from tabfm_sql.features.spelling import plain
-from tabfm_sql.features.text_meaning import FEW_VALUES, hidden_reader
+from tabfm_sql.features.text.spelling import plain
 from tabfm_sql.limits import MAX_CLASSES
 from tabfm_sql.names import quote_text
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
 _NAME_A_TASK = "Write task := 'regression' for amounts, or task := 'classification' for codes"
-
-
-@dataclass(frozen=True)
-class Target:
-    values: np.ndarray  # class codes from 0, or float64 amounts
-    classes: int  # 0 for regression
-
-    @property
-    def is_constant(self) -> bool:
-        return bool(self.values.min() == self.values.max())
-
-    @property
-    def units(self) -> tuple[float, float]:
-        """The centre and spread by which `matrix` standardises. Classes need neither."""
-        return (0.0, 1.0) if self.classes else centre_and_spread(self.values)
-
-    @property
-    def sign_bounds(self) -> tuple[float, float]:
-        """Amounts that all have one sign, as prices do, are taken to keep it."""
-        low, high = self.values.min(), self.values.max()
-        return (0 if low >= 0 else -np.inf), (0 if low < 0 and high <= 0 else np.inf)
-
-    def mean(self) -> Floats:
-        """The classes' shares, or the mean amount: the prediction that uses no feature."""
-        if self.classes:
-            return np.bincount(self.values, minlength=self.classes) / len(self.values)
-        return self.values[:1] if self.is_constant else np.array(centre_and_spread(self.values)[:1])
-
-    def matrix(self) -> Floats:
-        """[rows, outputs]: one-hot classes, or standardised amounts."""
-        if self.classes:
-            return (self.values[:, None] == np.arange(self.classes)).astype(np.float64)
-        centre, spread = centre_and_spread(self.values)
-        return np.asarray((self.values[:, None] - centre) / spread)
-
-
-def centre_and_spread(amounts: Floats) -> tuple[float, float]:
-    """The mean and standard deviation, also where the squares would not fit in a double."""
-    unit = np.abs(amounts).max() or 1.0
-    return float((amounts / unit).mean() * unit), float((amounts / unit).std() * unit) or 1.0
 
 
 def label_column(frame: Frame, name: str, task: str | None) -> Column:
@@ -83,9 +43,9 @@ def label_column(frame: Frame, name: str, task: str | None) -> Column:
             "is the label and holds infinity", f"Leave those rows out: WHERE isfinite({column.sql})"
         )
     if task == REGRESSION and column.kind in (Kind.TEXT, Kind.UUID) and not column.is_empty:
-        read = hidden_reader(column)
-        amounts = (read if isinstance(read, NumberReader) else NumberReader("VARCHAR"))(column)
-        return replace(column, kind=Kind.FRACTION, values=pa.array(amounts, from_pandas=True))
+        read = infer_reader(column)
+        parsed = (read if isinstance(read, NumberReader) else NumberReader("VARCHAR"))(column)
+        return replace(column, kind=Kind.FRACTION, values=pa.array(parsed, from_pandas=True))
     if column.kind is Kind.TEXT:
         blank = pc.equal(pc.utf8_trim_whitespace(column.values), "")
         return replace(column, values=pc.if_else(blank, None, column.values))
@@ -99,7 +59,8 @@ def is_labelled(label: Column) -> Flags:
 def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
     """The task that ``label``, which has no NULL, poses. Refuses where it could be either.
 
-    Test rows, and rows that AI_SUPPORT chose, come with a pool that ``is_checked`` already.
+    Test rows, and rows that AI_SUPPORT chose, come from a pool that has passed these checks
+    already, which ``is_checked`` says.
     """
     if task == REGRESSION or (task is None and label.kind is Kind.FRACTION):
         return REGRESSION
@@ -155,7 +116,7 @@ def check_no_total_row(label: Column, amounts: Floats, others: list[Column]) -> 
 
 
 def _check_text_classes(label: Column, distinct: int) -> None:
-    if distinct > FEW_VALUES and isinstance(hidden_reader(label), NumberReader):
+    if distinct > FEW_VALUES and isinstance(infer_reader(label), NumberReader):
         raise label.refuse("is the label and holds numbers as text", _NAME_A_TASK)
     spellings: dict[str, str] = {}
     for text in counts_of(label.values) if distinct <= MAX_CLASSES else ():
@@ -177,10 +138,10 @@ class Labels:
     def __init__(self, label: Column, task: str) -> None:
         self.classes: list[str] = []
         if task == REGRESSION:
-            self.target = Target(NumberReader(label.sql_type)(label), 0)
+            self.target = Target.of_numbers(NumberReader(label.sql_type)(label))
             return
         distinct = pc.unique(label.values).sort()
         shown = distinct.cast(pa.bool_()) if label.kind is Kind.BOOLEAN else distinct
         self.classes = shown.cast(pa.string()).to_pylist()
         codes = np.asarray(pc.index_in(label.values, distinct), dtype=np.int64)
-        self.target = Target(codes, len(distinct))
+        self.target = Target.of_classes(codes, len(distinct))

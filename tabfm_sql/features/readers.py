@@ -18,11 +18,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.data.arrays import Floats
+from tabfm_sql.data.frame import Column, Kind
 from tabfm_sql.errors import DataError
-from tabfm_sql.features import text_dates, text_numbers
-from tabfm_sql.features.frame import Column, Kind
-from tabfm_sql.features.spelling import TRUTH, holds_no_value, means_missing, plain
+from tabfm_sql.features.text import dates as text_dates
+from tabfm_sql.features.text import numbers as text_numbers
+from tabfm_sql.features.text.spelling import TRUTH, holds_no_value, means_missing, plain
 from tabfm_sql.names import quote_text
 
 NUMERIC = (Kind.INTEGER, Kind.FRACTION, Kind.BOOLEAN)

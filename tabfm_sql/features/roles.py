@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
+from tabfm_sql.data.frame import Column, Kind
 from tabfm_sql.features import encoders
-from tabfm_sql.features.evidence import Evidence, NGrams, TargetStatistics
-from tabfm_sql.features.frame import Column, Kind
+from tabfm_sql.features.inference import infer_reader
 from tabfm_sql.features.readers import TEXTUAL, CategoryReader, InstantReader, NumberReader
-from tabfm_sql.features.text_meaning import hidden_reader
+from tabfm_sql.features.target_encoding import NGrams, TargetEncoding, TargetStatistics
 from tabfm_sql.names import quote_text
 
 MAX_PLAIN_CATEGORIES = 64
@@ -32,7 +32,7 @@ class Role:
     name: str
     detail: str = ""
     encoder: encoders.Encoder | None = None
-    evidence: list[Evidence] = field(default_factory=list)
+    encodings: list[TargetEncoding] = field(default_factory=list)
 
 
 def is_key(column: Column) -> bool:
@@ -65,8 +65,8 @@ def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
         return _categories(column, may_be_text=False)
     if column.kind in TEXTUAL:
         is_enum = column.sql_type.startswith("ENUM")
-        varies = column.settled or pc.count_distinct(column.values).as_py() > 1
-        reader = hidden_reader(column) if varies and not is_enum else None
+        varies = column.frozen_reader or pc.count_distinct(column.values).as_py() > 1
+        reader = infer_reader(column) if varies and not is_enum else None
         if reader is None:
             return _categories(column, may_be_text=column.kind is Kind.TEXT)
     elif column.kind is Kind.INSTANT:
@@ -103,13 +103,13 @@ def _categories(column: Column, may_be_text: bool) -> Role:
     rows = len(column.values) - column.values.null_count
     many = read.seen > MAX_PLAIN_CATEGORIES
     mostly_unique = rows >= 20 and read.seen > 0.7 * rows
-    evidence: list[Evidence] = []
+    encodings: list[TargetEncoding] = []
     if (many or mostly_unique) and read.codes:
-        evidence.append(TargetStatistics(column))
+        encodings.append(TargetStatistics(column))
     if may_be_text and (many or mostly_unique) and _has_words(column):
-        evidence.append(NGrams())
-    if evidence:
-        return Role(evidence[-1].role, detail, evidence=evidence)
+        encodings.append(NGrams())
+    if encodings:
+        return Role(encodings[-1].role, detail, encodings=encodings)
     if not read.codes:
         return Role(LEFT_OUT, "no value occurs twice")
     if read.seen == 1 and rows == len(column.values):

@@ -2,52 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Self
 
-from tabfm_sql.arrays import Floats
-from tabfm_sql.features.labels import Target
-from tabfm_sql.features.plan import Inputs
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.target import Prediction
+from tabfm_sql.errors import ArgumentError
+from tabfm_sql.names import quote_text
 from tabfm_sql.options import Options
-from tabfm_sql.support.selection import Budget
+from tabfm_sql.runtime.sizes import Shared
+
+WHOLE_POOL = 1_000_000  # the most that max_context takes
 
 
-class Predictor(Protocol):
+class CandidateScore(NamedTuple):
+    model: str
+    error: float  # log loss or RMSE on held-out rows
+    weight: float  # 0 for a candidate that was dropped
+
+
+class Predictor(ABC):
     """A model that has read a context."""
 
-    @property
-    def nbytes(self) -> int: ...
+    @abstractmethod
+    def predict(self, inputs: Inputs) -> Prediction:
+        """Rows do not affect each other."""
 
-    def predict(self, inputs: Inputs) -> Floats:
-        """[rows, classes] probabilities, or [rows, 1] amounts. Rows do not affect each other."""
+    def scores(self) -> list[CandidateScore]:
+        """How each candidate did, for a model that tried several."""
+        return []
 
 
-Fit = Callable[[Inputs, Target], Predictor]
+Fit = Callable[[TrainingSet], Predictor]
 
 
-class Model(Budget, Hashable, Protocol):
-    @property
-    def name(self) -> str: ...
+class Model(Shared, ABC):
+    """Subclasses are frozen dataclasses: models that compare equal share what is cached."""
 
-    @property
-    def license(self) -> str | None: ...
+    name: str
+    license: str | None
+    max_context: int
+    is_light = False  # whether several contexts cost so little that it has them by default
+    has_candidates = False  # whether its predictors have `scores`
+
+    @abstractmethod
+    def fit(self, data: TrainingSet, options: Options) -> Predictor:
+        """The target has at least two different values."""
+
+    def check(self, options: Options) -> None:
+        """Refuses the options that it cannot honour."""
+        if options.ensemble:
+            raise ArgumentError(
+                f"ensemble := true is a preset for TabFM checkpoints, and {quote_text(self.name)} "
+                "is not one. Leave ensemble out, or use a model such as 'tabfm-mini'."
+            )
 
     def version(self, task: str) -> Hashable:
         """Changes whenever the weights do. Refuses, without loading them, if they are unusable."""
+        return None
 
     def weights_sha256(self, task: str) -> str | None:
         """None for a model without pretrained weights."""
+        return None
 
-    def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
-        """``target`` has at least two different values."""
+    def describe(self) -> dict[str, object]:
+        """Its columns of AI_MODELS that are no attributes. One that is left out is NULL."""
+        return {"installed": True}
 
-
-@runtime_checkable
-class Pretrained(Protocol):
-    """A model whose weights may have to be downloaded."""
+    def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterable[Path]:
+        """Downloads and checks ``task``'s weights, or those of every task, and gives the files."""
+        self.version(task or "classification")  # says so if its package is missing
+        return ()
 
     def offline(self) -> Self:
         """The same model, which refuses to download anything."""
+        return self
 
-    def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]: ...
+    def on(self, backend: Any) -> Self:
+        """The same model, with its TabFM network, if it has one, on a `tabfm.backend.Backend`."""
+        return self

@@ -7,27 +7,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats, Ints, Standardiser
-from tabfm_sql.features.labels import Target
-from tabfm_sql.features.plan import Inputs
-from tabfm_sql.models.base import Fit, Predictor
+from tabfm_sql.data.arrays import Floats, Ints, Standardiser
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.target import CLASSIFICATION, Prediction, Target
+from tabfm_sql.models.base import CandidateScore, Fit, Predictor
 
 # A row that is less likely than this to be in a group shares that chance by the classes' sizes.
 NEGLIGIBLE = 5e-5
 
 
-def fit_any_classes(fit: Fit, most: int, inputs: Inputs, target: Target) -> Predictor:
+def fit_any_classes(fit: Fit, most: int, data: TrainingSet) -> Predictor:
     """``fit`` is never given more than ``most`` classes."""
-    return CoarseToFine(fit, most, inputs, target) if target.classes > most else fit(inputs, target)
+    return CoarseToFine(fit, most, data) if data.target.outputs > most else fit(data)
 
 
-class CoarseToFine:
+class CoarseToFine(Predictor):
     """A tree of predictors, each fitted on the context rows of its own classes."""
 
-    def __init__(self, fit: Fit, most: int, inputs: Inputs, target: Target) -> None:
+    def __init__(self, fit: Fit, most: int, data: TrainingSet) -> None:
+        inputs, target = data.inputs, data.target
         self._shares = target.mean()
-        self._group_of = np.arange(target.classes)
-        if target.classes > most:
+        self._group_of = np.arange(target.outputs)
+        if target.outputs > most:
             self._group_of = _group_similar(_profiles(inputs, target), most)
         groups = int(self._group_of.max()) + 1
         row_group = self._group_of[target.values]
@@ -35,29 +36,34 @@ class CoarseToFine:
         self._columns = inputs.varying()
         self.head = None
         coarse = self._coarse(inputs)
-        if len(self._columns) or coarse.has_evidence:
-            self.head = fit(coarse, Target(row_group, groups))
+        if len(self._columns) or coarse.has_encodings:
+            self.head = fit(
+                TrainingSet(coarse, Target.of_classes(row_group, groups), data.splitter)
+            )
         self._children: dict[int, CoarseToFine] = {}
         for group in np.flatnonzero(np.bincount(self._group_of) > 1).tolist():
             rows, classes = np.flatnonzero(row_group == group), self._classes_in(group)
-            within = Target(np.searchsorted(classes, target.values[rows]), len(classes))
-            self._children[group] = CoarseToFine(fit, most, inputs.take(rows, classes), within)
+            self._children[group] = CoarseToFine(fit, most, data.take(rows, classes))
 
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in (self.head, *self._children.values()) if part)
+    def predict(self, inputs: Inputs) -> Prediction:
+        return Prediction(CLASSIFICATION, self._probabilities(inputs))
 
-    def predict(self, inputs: Inputs, reach: Floats | None = None) -> Floats:
+    def scores(self) -> list[CandidateScore]:
+        """Those at telling the groups of classes apart."""
+        return self.head.scores() if self.head else []
+
+    def _probabilities(self, inputs: Inputs, reach: Floats | None = None) -> Floats:
         """``reach`` is each row's probability of being among these classes at all."""
         probs = np.tile(self._shares, (len(inputs.x), 1))
         if self.head is None or len(probs) == 0:
             return probs
-        of_group = self.head.predict(self._coarse(inputs))
+        of_group = self.head.predict(self._coarse(inputs)).values
         probs /= np.bincount(self._group_of, self._shares)[self._group_of]
         for group, child in self._children.items():
             chance = of_group[:, group] * (1 if reach is None else reach)
             rows, classes = np.flatnonzero(chance > NEGLIGIBLE), self._classes_in(group)
-            probs[np.ix_(rows, classes)] = child.predict(inputs.take(rows, classes), chance[rows])
+            within = child._probabilities(inputs.take(rows, classes), chance[rows])
+            probs[np.ix_(rows, classes)] = within
         return probs * of_group[:, self._group_of]
 
     def _classes_in(self, group: int) -> Ints:
@@ -65,8 +71,8 @@ class CoarseToFine:
 
     def _coarse(self, inputs: Inputs) -> Inputs:
         merge = np.eye(self._group_of.max() + 1)[self._group_of]
-        evidence = tuple(part @ merge for part in inputs.evidence)
-        return replace(inputs, evidence=evidence).only(self._columns)
+        encodings = tuple(part @ merge for part in inputs.encodings)
+        return replace(inputs, encodings=encodings).only(self._columns)
 
 
 def _profiles(inputs: Inputs, target: Target) -> Floats:

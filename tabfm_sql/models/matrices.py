@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from tabfm_sql import memory
-from tabfm_sql.arrays import Floats, Standardiser
-from tabfm_sql.errors import LimitError
-from tabfm_sql.features.plan import Inputs
+from tabfm_sql.data.arrays import Floats, Standardiser
+from tabfm_sql.data.inputs import Inputs
+from tabfm_sql.runtime import memory
 
 KNOTS = 256  # of a column's distribution, between which ranks are interpolated
 
@@ -56,7 +55,11 @@ class Dense:
 
     def __call__(self, inputs: Inputs) -> Floats:
         x = inputs.flat().x
-        _check_memory(len(x), self.width)
+        memory.require(
+            3 * 8 * len(x) * int(self.width),
+            f"A matrix of {len(x):,} rows and {self.width:,} columns, with one for each category,",
+            "Lower max_context, or use the model 'lightgbm'",
+        )
         codes, numbers = x[:, self._is_category], x[:, ~self._is_category]
         z = 3 * np.arcsinh(self._standardise(numbers) / 3)  # a far value does not decide alone
         ranks = [np.interp(numbers[:, at], *known) for at, known in enumerate(self._ranks)]
@@ -70,13 +73,3 @@ def _mid_ranks(column: Floats) -> tuple[Floats, Floats]:
     ranks = ((np.cumsum(counts) - counts / 2) / counts.sum() - 0.5) * np.sqrt(12)
     at = np.linspace(0, len(values) - 1, min(KNOTS, len(values))).round().astype(int)
     return values[at], ranks[at]
-
-
-def _check_memory(rows: int, width: int) -> None:
-    needed = 3 * 8 * rows * int(width)
-    if needed > 10**8 and needed > (free := memory.free_bytes()):
-        raise LimitError(
-            f"{rows:,} rows of {width:,} columns, with one for each category, need about "
-            f"{memory.show_bytes(needed)} of memory, and {memory.show_bytes(free)} is free. "
-            "Lower max_context, or use the model 'lightgbm'."
-        )

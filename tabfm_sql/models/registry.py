@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tabfm_sql.errors import ArgumentError
+from tabfm_sql.models.adapters.packaged import TABICL, TABPFN
+from tabfm_sql.models.adapters.registered import RegisteredModel
 from tabfm_sql.models.auto.model import Auto
-from tabfm_sql.models.base import Model, Pretrained
-from tabfm_sql.models.linear import LINEAR
-from tabfm_sql.models.packaged import TABICL, TABPFN
-from tabfm_sql.models.registered import RegisteredModel
+from tabfm_sql.models.base import Model
+from tabfm_sql.models.classical.linear import LINEAR
+from tabfm_sql.models.classical.trees import CATBOOST, LIGHTGBM, XGBOOST
 from tabfm_sql.models.tabfm.model import TabFMModel
 from tabfm_sql.models.tabfm.sources import Folder, HubRepo, Source
-from tabfm_sql.models.trees import CATBOOST, LIGHTGBM, XGBOOST
 from tabfm_sql.names import quote_text, suggest
 
 GOOGLE_LICENSE = "Google's TabFM licence (non-commercial)"
@@ -70,11 +71,12 @@ def register_model(name: str, classifier: Any, regressor: Any) -> None:
     NAMED[key] = RegisteredModel.of(key, classifier, regressor)
 
 
-def find_model(name: str, external_access: bool = True) -> Model:
-    """Without ``external_access``, no path is looked at and nothing will be downloaded."""
+def find_model(name: str, has_external_access: Callable[[], bool] = lambda: True) -> Model:
+    """Without external access, no path is looked at and nothing will be downloaded."""
     if model := NAMED.get(name.strip().lower()):
-        return model.offline() if isinstance(model, Pretrained) and not external_access else model
-    if not external_access:
+        offline = model.offline()
+        return model if offline is model or has_external_access() else offline
+    if not has_external_access():
         raise ArgumentError(
             f"Model {quote_text(name)} is not built in, and enable_external_access is off, "
             f"so no folder or hub is read. {suggest(name, NAMED)}"

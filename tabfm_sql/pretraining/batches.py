@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from torch.utils.data import Dataset
 
-from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION
+from tabfm_sql.data.target import CLASSIFICATION, TASKS
 from tabfm_sql.pretraining.prior import sample_tables
 
-TASKS = (CLASSIFICATION, REGRESSION)
 # Columns by context rows. A step has one batch from each lane. The shapes are few, since a GPU
 # records its kernels for each.
 LANES = (

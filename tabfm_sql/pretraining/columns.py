@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.data.arrays import Floats
 from tabfm_sql.pretraining.functions import log_uniform, pick, standardise
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from tabfm_sql.arrays import Floats, Ints
+from tabfm_sql.data.arrays import Floats, Ints
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.data.arrays import Floats
 from tabfm_sql.pretraining import columns as cols
 from tabfm_sql.pretraining.functions import linear, log_uniform, pick, random_function, standardise
 

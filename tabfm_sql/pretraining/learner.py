@@ -10,11 +10,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from tabfm_sql.features.labels import CLASSIFICATION
+from tabfm_sql.data.target import CLASSIFICATION, TASKS
 from tabfm_sql.models.tabfm.blocks import Block
+from tabfm_sql.models.tabfm.cuda_graph import CudaGraph
 from tabfm_sql.models.tabfm.network import TabFM
-from tabfm_sql.models.tabfm.recording import Recording
-from tabfm_sql.pretraining.batches import LANES, TASKS, Batch
+from tabfm_sql.pretraining.batches import LANES, Batch
 from tabfm_sql.pretraining.initial import initial_network
 from tabfm_sql.pretraining.muon import Muon
 
@@ -52,8 +52,8 @@ class Learner:
         lanes = LANES if device.type == "cuda" else ()
         self._streams = [torch.cuda.Stream() for _ in lanes]
         self._pools = [torch.cuda.graph_pool_handle() for _ in lanes]
-        self._recordings: dict[Hashable, Recording[None]] = {}
-        self._update = Recording(self._descend, device)
+        self._recordings: dict[Hashable, CudaGraph[None]] = {}
+        self._update = CudaGraph(self._descend, device)
         self._lane_losses = torch.zeros(len(LANES), len(TASKS), 2, device=device)  # sum, count
 
     def learn(self, batches: list[Batch], tasks: list[str], pace: float) -> None:
@@ -62,7 +62,7 @@ class Learner:
             if not self._streams:
                 work(*inputs)
                 continue
-            recording = Recording(work, self._device, self._pools[lane])
+            recording = CudaGraph(work, self._device, self._pools[lane])
             self._streams[lane].wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._streams[lane]):
                 self._recordings.setdefault((task, batch.x.shape), recording)(*inputs)

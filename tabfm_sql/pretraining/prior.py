@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from tabfm_sql.arrays import Floats, Ints
+from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.models.tabfm.scaling import Scaler
 from tabfm_sql.pretraining import columns as cols
 from tabfm_sql.pretraining.functions import (

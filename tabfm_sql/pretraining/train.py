@@ -23,10 +23,12 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from tabfm_sql.data.target import TASKS
 from tabfm_sql.models.tabfm.network import TabFM
 from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS
-from tabfm_sql.pretraining.batches import LANES, TASKS, Batch, Plan, Steps
+from tabfm_sql.pretraining.batches import LANES, Batch, Plan, Steps
 from tabfm_sql.pretraining.learner import Learner
+from tabfm_sql.runtime.files import atomic_write
 
 SAVE_SECONDS = 20
 
@@ -78,8 +80,8 @@ class Run:
     def _write(self, path: Path, tensors: dict[str, Tensor]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         progress = {"plan": repr(self.plan), "step": str(self.step)}
-        save_file(tensors, path.with_suffix(".partial"), progress)
-        path.with_suffix(".partial").replace(path)
+        with atomic_write(path) as partial:
+            save_file(tensors, partial, progress)
 
 
 def _one_thread(worker: int) -> None:

@@ -13,14 +13,13 @@ import duckdb
 from jinja2 import Environment, PackageLoader
 
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.functions.signatures import OPTIONS_OF
-from tabfm_sql.functions.udfs import METRICS
 from tabfm_sql.limits import MAX_EXPLAINED_FEATURES
 from tabfm_sql.names import suggest
 from tabfm_sql.options import UNSET, sql_value
 from tabfm_sql.reporting import charts
+from tabfm_sql.udf.functions import EVALUATE, METRICS
 
-MOST_DRAWN = 12  # evaluations that get pictures; the table of metrics has them all
+MAX_DRAWN = 12  # evaluations that get pictures; the table of metrics has them all
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,14 +42,12 @@ def build_report(
     test_table: str | None,
     options: dict[str, Any],
 ) -> Report:
-    for name in options.keys() - {*OPTIONS_OF["AI_EVALUATE"]}:
-        raise ArgumentError(
-            f"There is no option {name}. {suggest(name, OPTIONS_OF['AI_EVALUATE'])}"
-        )
+    for name in options.keys() - {*EVALUATE.options}:
+        raise ArgumentError(f"There is no option {name}. {suggest(name, EVALUATE.options)}")
 
     def rows(function: str, model: str | list[str]) -> list[dict[str, Any]]:
         """As the macro of that name would give them, but with AI_EVALUATE's `pictures`."""
-        sql = "FROM query(tabfm_sql_for(?, ?, {a: ?, b: ?}, ?))"
+        sql = "FROM query(tabfm_sql_for(?, ?, {context_query: ?, test_table: ?}, ?))"
         given = {"label_col": "label"} | options
         values = [function, model, context, test_table or UNSET, given]
         return list(con.sql(sql, params=values).to_arrow_table().to_pylist())
@@ -61,7 +58,7 @@ def build_report(
         <= MAX_EXPLAINED_FEATURES
     )
     importances = rows("AI_IMPORTANCE", models[0]) if is_narrow else []
-    for evaluation in evaluations[:MOST_DRAWN]:
+    for evaluation in evaluations[:MAX_DRAWN]:
         evaluation["charts"] = charts.of_predictions(json.loads(evaluation["pictures"]))
         own = [row for row in importances if row.get("partition") == evaluation["partition"]]
         if own and evaluation["model"] == models[0]:

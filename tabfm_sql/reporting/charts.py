@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 BLUE, GREY = "#2166ac", "#888888"
-MOST_CLASSES, MOST_FEATURES = 12, 15
+MAX_CLASSES, MAX_FEATURES = 12, 15
 
 
 class Chart(NamedTuple):
@@ -30,7 +30,7 @@ def of_predictions(pictures: dict[str, Any]) -> list[Chart]:
 
 
 def importance(rows: list[dict[str, Any]], task: str) -> Chart:
-    shown = rows[:MOST_FEATURES][::-1]
+    shown = rows[:MAX_FEATURES][::-1]
     axes = _axes(f"Growth in {'RMSE' if task == 'regression' else 'log loss'}", "")
     sizes, spreads = ([row[name] for row in shown] for name in ("importance", "importance_std"))
     axes.barh(range(len(shown)), sizes, xerr=spreads, color=BLUE, ecolor=GREY)
@@ -39,10 +39,10 @@ def importance(rows: list[dict[str, Any]], task: str) -> Chart:
 
 
 def _calibration(bins: list[list[float]]) -> Chart:
-    said, seen, share = np.array(bins).T
+    predicted_rate, true_rate, share = np.array(bins).T
     axes = _axes("Probability of the predicted class", "Share that was right")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
-    axes.scatter(said, seen, s=20 + 400 * share, color=BLUE)
+    axes.scatter(predicted_rate, true_rate, s=20 + 400 * share, color=BLUE)
     caption = "On the diagonal, probabilities mean what they say. Larger dots hold more rows."
     return _chart(axes, "Calibration", caption)
 
@@ -51,7 +51,7 @@ def _confusion(pairs: list[tuple[str, str, int]]) -> Chart:
     sizes: Counter[str] = Counter()
     for actual, predicted, count in pairs:
         sizes.update({actual: count, predicted: 0} if actual != predicted else {actual: count})
-    names = sorted(name for name, _ in sizes.most_common(MOST_CLASSES))
+    names = sorted(name for name, _ in sizes.most_common(MAX_CLASSES))
     place = {name: at for at, name in enumerate(names)}
     labels = [*map(_short, names), *["(all others)"] * (len(sizes) > len(names))]
     counts = np.zeros((len(labels), len(labels)), int)

@@ -12,6 +12,6 @@ CREATE MACRO IF NOT EXISTS ai.predict(
     label_col := '$label_col', n_ensembles := NULL, model := 'tabfm-mini'
 ) AS TABLE
 FROM query(tabfm_sql_for(
-    'AI.PREDICT', model, {a: training, b: prediction},
+    'AI.PREDICT', model, {context_query: training, query_table: prediction},
     {label_col: label_col, n_ensembles: n_ensembles}
 ));

@@ -2,18 +2,16 @@
 
 -- A UDF returns its error as a value, since DuckDB would put a traceback around an exception.
 -- The lambda keeps the argument from being evaluated once for each use.
-CREATE OR REPLACE $kind tabfm_value(result) AS
+CREATE OR REPLACE TEMP MACRO tabfm_value(result) AS
 list_transform(
     [result], lambda r: CASE WHEN r['error'] IS NULL THEN r['value'] ELSE error(r['error']) END
 )[1];
 
-CREATE OR REPLACE $kind tabfm_sql_for(function_name, model, relations, options) AS
-tabfm_value(tabfm_plan(
-    function_name, model, relations, options, current_setting('enable_external_access'), $caller
-));
+CREATE OR REPLACE TEMP MACRO tabfm_sql_for(function_name, model, relations, options) AS
+tabfm_value(tabfm_plan(function_name, model, relations, options, $caller));
 
 -- These types lose values, or change their layout with a setting, on the way into Arrow.
-CREATE OR REPLACE $kind tabfm_row(r) AS
+CREATE OR REPLACE TEMP MACRO tabfm_row(r) AS
 replace_type(replace_type(replace_type(replace_type(replace_type(r,
     NULL::HUGEINT, NULL::VARCHAR),
     NULL::UHUGEINT, NULL::VARCHAR),
@@ -21,17 +19,35 @@ replace_type(replace_type(replace_type(replace_type(replace_type(r,
     NULL::BIGNUM, NULL::DOUBLE),
     NULL::TIMETZ, NULL::TIME);
 
+-- The keys of partitions must stay distinct, so those that tabfm_row would round travel as text.
+CREATE OR REPLACE TEMP MACRO tabfm_keys(r) AS
+tabfm_row(replace_type(replace_type(r, NULL::BIGNUM, NULL::VARCHAR), NULL::TIMETZ, NULL::VARCHAR));
+
+-- A hash of a value that is the same in every type that holds it: 1 and 1.0, an ENUM and its text,
+-- a DATE and its midnight.
+CREATE OR REPLACE TEMP MACRO tabfm_hash
+    (v) AS hash(v),
+    (v VARIANT) AS hash(v),
+    (v DOUBLE) AS hash(v::DOUBLE),
+    (v VARCHAR) AS hash(v::VARCHAR),
+    (v TIMESTAMP) AS hash(v::TIMESTAMP);
+
+CREATE OR REPLACE TEMP MACRO tabfm_text_bytes
+    (v) AS CASE WHEN typeof(v) SIMILAR TO '.*(VARCHAR|BLOB).*' THEN strlen(v::VARCHAR) ELSE 0 END,
+    (v DOUBLE) AS 0,
+    (v VARCHAR) AS strlen(v);
+
 -- The prediction columns follow the label's type, which only overloading can see at bind time.
-CREATE OR REPLACE $kind tabfm_by_label
-    (label, classes, amounts, either) AS classes,
-    (label DOUBLE, classes, amounts, either) AS amounts,
-    (label BIGINT, classes, amounts, either) AS either,
-    (label UBIGINT, classes, amounts, either) AS either,
-    (label HUGEINT, classes, amounts, either) AS either,
-    (label UHUGEINT, classes, amounts, either) AS either;
+CREATE OR REPLACE TEMP MACRO tabfm_by_label
+    (label, classes, numbers, either) AS classes,
+    (label DOUBLE, classes, numbers, either) AS numbers,
+    (label BIGINT, classes, numbers, either) AS either,
+    (label UBIGINT, classes, numbers, either) AS either,
+    (label HUGEINT, classes, numbers, either) AS either,
+    (label UHUGEINT, classes, numbers, either) AS either;
 
 -- A time_col of another type becomes NULL, so that the statement binds and a UDF can refuse it.
-CREATE OR REPLACE $kind tabfm_time
+CREATE OR REPLACE TEMP MACRO tabfm_time
     (t) AS NULL::TIMESTAMP,
     (t VARIANT) AS NULL::TIMESTAMP,
     (t DATE) AS t,

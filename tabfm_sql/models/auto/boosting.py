@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tabfm_sql import activity
-from tabfm_sql.arrays import Floats
-from tabfm_sql.features.labels import Target
-from tabfm_sql.features.plan import Inputs
+from tabfm_sql.data.inputs import Inputs
+from tabfm_sql.data.target import Prediction, Target
+from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.classical.trees import REPEATABLE, stop_if_cancelled
+from tabfm_sql.models.cross_validation import Candidate, CrossValidation
+from tabfm_sql.models.estimator import NATIVE_EXPANSION
 from tabfm_sql.models.matrices import Native
-from tabfm_sql.models.trees import REPEATABLE, pulse
-from tabfm_sql.models.trials import Trials, Tried
+from tabfm_sql.runtime.threads import parallel_map
 
 # Up to this many rows the folds' own trees answer together. Past it, one set is grown on them all.
 BAGGED_ROWS = 20_000
-MOST_ROUNDS, MOST_TREES, PATIENCE = 1000, 2400, 25
+MAX_ROUNDS, MAX_TREES, PATIENCE = 1000, 2400, 25
 THREADED_CELLS = 10**6  # under this, threads spend longer waiting for each other than they save
 
 
@@ -26,15 +27,15 @@ def _keeps_to_one_core(rows: int, width: int) -> bool:
     return rows * width < THREADED_CELLS
 
 
-def _settings(rows: int, width: int, classes: int, randomised: bool) -> dict[str, Any]:
+def _settings(rows: int, width: int, outputs: int, randomised: bool) -> dict[str, Any]:
     """Random thresholds average to a smoother function, which suits few rows."""
     is_large = rows > BAGGED_ROWS
     rate = 0.1 if randomised or is_large else 0.05
     return REPEATABLE | {
-        "objective": {0: "regression", 2: "binary"}.get(classes, "multiclass"),
-        "num_class": classes if classes > 2 else 1,
+        "objective": {1: "regression", 2: "binary"}.get(outputs, "multiclass"),
+        "num_class": outputs if outputs > 2 else 1,
         # With several classes a round grows a tree for each, so there are fewer and bolder rounds.
-        "learning_rate": rate * (max(1.5, classes / 12) if classes > 2 else 1),
+        "learning_rate": rate * (max(1.5, outputs / 12) if outputs > 2 else 1),
         "extra_trees": randomised,
         "num_leaves": int(np.clip(np.sqrt(rows) / 4, 16, 127)),
         "min_data_in_leaf": 10 if is_large else 3,
@@ -49,66 +50,65 @@ def _settings(rows: int, width: int, classes: int, randomised: bool) -> dict[str
     }
 
 
-def try_trees(inputs: Inputs, trials: Trials) -> dict[str, Tried]:
+def try_trees(cv: CrossValidation) -> dict[str, Candidate]:
     """Where each kind of trees keeps only one core busy, they grow side by side."""
     kinds = {"boosted trees": False}
-    if trials.size <= BAGGED_ROWS:  # past that, they cost much and add little
+    if len(cv.data) <= BAGGED_ROWS:  # past that, they cost much and add little
         kinds["randomised trees"] = True
-    read = Native(inputs)
-    x = read(inputs)
+    read = Native(cv.data.inputs)
+    x = read(cv.data.inputs)
     has_room = _keeps_to_one_core(*x.shape) and os.environ.get("OMP_NUM_THREADS") != "1"
-    grow = partial(_grow, inputs, trials, read, x)
-    tried = activity.side_by_side(grow, list(kinds.values()), 2 if has_room else 1)
-    return dict(zip(kinds, tried, strict=True))
+    grown = parallel_map(partial(_grow, cv, read, x), list(kinds.values()), 2 if has_room else 1)
+    return dict(zip(kinds, grown, strict=True))
 
 
-def _grow(inputs: Inputs, trials: Trials, read: Native, x: np.ndarray, randomised: bool) -> Tried:
+def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) -> Candidate:
     import lightgbm
 
-    target = trials.target
-    y = target.values if target.classes else target.matrix()[:, 0]
-    settings = _settings(len(x), x.shape[1], target.classes, randomised) | {"seed": trials.seed}
-    rounds = min(MOST_ROUNDS, MOST_TREES // settings["num_class"])
-    data = lightgbm.Dataset(x, y, categorical_feature=read.categories, params=settings)
-    is_bagged = trials.size <= BAGGED_ROWS
+    target = cv.data.target
+    settings = _settings(len(x), x.shape[1], target.outputs, randomised) | {"seed": cv.seed}
+    rounds = min(MAX_ROUNDS, MAX_TREES // settings["num_class"])
+    data = lightgbm.Dataset(
+        x, target.scaled(), categorical_feature=read.categories, params=settings
+    )
+    is_bagged = len(x) <= BAGGED_ROWS
     # A gain far below what one row adds to the error is not worth more trees.
-    least_gain = max(1e-5, (0.1 if target.classes else 0.02) / trials.size)
-    stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=least_gain)
-    folds = trials.splits if is_bagged else trials.splits[: len(trials.tests)]
+    min_gain = max(1e-5, (0.1 if target.is_classification else 0.02) / len(x))
+    stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=min_gain)
+    folds = cv.splits if is_bagged else cv.splits[: len(cv.scored)]
     grown: Any = lightgbm.cv(
-        settings, data, rounds, folds, callbacks=[pulse, stop], return_cvbooster=True
+        settings, data, rounds, folds, callbacks=[stop_if_cancelled, stop], return_cvbooster=True
     )["cvbooster"]
     texts = [trees.model_to_string(grown.best_iteration) for trees in grown.boosters]
     held_out = [
-        Trees([text], read, target).predict(inputs.take(test))
-        for text, test in zip(texts, trials.tests, strict=False)
+        BoosterAverage([text], read, target).predict(cv.data.inputs.take(test)).values
+        for text, (_, test) in zip(texts, cv.scored, strict=False)
     ]
 
-    def finish() -> Trees:
+    def refit() -> BoosterAverage:
         if is_bagged:
-            return Trees(texts, read, target)
-        whole = lightgbm.train(settings, data, grown.best_iteration, callbacks=[pulse])
-        return Trees([whole.model_to_string()], read, target)
+            return BoosterAverage(texts, read, target)
+        whole = lightgbm.train(settings, data, grown.best_iteration, callbacks=[stop_if_cancelled])
+        return BoosterAverage([whole.model_to_string()], read, target)
 
-    return Tried(np.vstack(held_out), finish, trials.size)
+    return Candidate(np.vstack(held_out), refit, len(x))
 
 
-class Trees:
+class BoosterAverage(Predictor):
     """The mean of some boosters. Made from their text, they hold no training rows."""
 
     def __init__(self, texts: list[str], read: Native, target: Target) -> None:
         from lightgbm import Booster
 
         self.boosters = [Booster(model_str=text) for text in texts]
-        self.nbytes = sum(map(len, texts))
-        self.read, self._classes = read, target.classes
-        self._centre, self._spread = target.units
+        self.native_bytes = NATIVE_EXPANSION * sum(map(len, texts))
+        self.read, self._outputs = read, target.outputs
+        self._task, self._scaler = target.task, target.scaler
 
-    def predict(self, inputs: Inputs) -> Floats:
+    def predict(self, inputs: Inputs) -> Prediction:
         x = self.read(inputs)
         # DuckDB's threads each bring a batch of their own.
-        answers: Any = [trees.predict(x, num_threads=1) for trees in self.boosters]
-        mean = np.mean(answers, axis=0).reshape(len(x), -1)
-        if self._classes == 2:
-            return np.hstack([1 - mean, mean])
-        return np.asarray(mean * self._spread + self._centre)
+        each: Any = [trees.predict(x, num_threads=1) for trees in self.boosters]
+        mean = np.mean(each, axis=0).reshape(len(x), -1)
+        values = np.hstack([1 - mean, mean]) if self._outputs == 2 else self._scaler.inverse(mean)
+        return Prediction(self._task, values)

@@ -5,31 +5,32 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from tabfm_sql import activity
-from tabfm_sql.features.labels import Target
-from tabfm_sql.features.plan import Inputs
-from tabfm_sql.models.auto.blend import Blend, Score
+from tabfm_sql.data.inputs import TrainingSet
+from tabfm_sql.models.auto.blend import Blend
 from tabfm_sql.models.auto.boosting import BAGGED_ROWS, try_trees
-from tabfm_sql.models.auto.kernel import try_kernel
-from tabfm_sql.models.base import Model, Predictor
-from tabfm_sql.models.linear import try_linear
-from tabfm_sql.models.many_classes import CoarseToFine, fit_any_classes
-from tabfm_sql.models.trained import MOST_CLASSES, WHOLE_POOL, small_seed
-from tabfm_sql.models.trials import Trials, Tried
+from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
+from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
+from tabfm_sql.models.classical.linear import try_linear
+from tabfm_sql.models.classical.trained import CLASSES_AT_ONCE
+from tabfm_sql.models.cross_validation import Candidate, CrossValidation
+from tabfm_sql.models.estimator import small_seed
+from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.progress import set_stage
 
 LINEAR_ROWS = 50_000
 TREE_ROWS = 12  # with fewer, trees barely split, and too few are held out to show it
 
 
 @dataclass(frozen=True)
-class Auto:
+class Auto(Model):
     network: Model  # one that anyone may use, and that is never downloaded
     name: str = "auto"
     license: str = "Apache-2.0"
     max_context: int = WHOLE_POOL
-    is_light: bool = False
+    has_candidates = True
 
     def version(self, task: str) -> Hashable:
         return self.network.version(task)
@@ -37,32 +38,30 @@ class Auto:
     def weights_sha256(self, task: str) -> str | None:
         return self.network.weights_sha256(task)
 
-    def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
-        return fit_any_classes(partial(self._blend, options), MOST_CLASSES, inputs, target)
+    def describe(self) -> dict[str, object]:
+        return self.network.describe()
 
-    def _blend(self, options: Options, inputs: Inputs, target: Target) -> Blend:
-        activity.stage("trying models on held-out context rows")
-        trials = Trials(inputs, target, small_seed(options))
-        tried = {self.network.name: self._try_network(inputs, trials, options)}
-        if trials.size >= TREE_ROWS:
-            tried |= try_trees(inputs, trials)
-        tried["linear"] = try_linear(inputs, trials, LINEAR_ROWS)
-        if trials.size <= BAGGED_ROWS:  # past that, it costs much and adds little
-            tried["gaussian process"] = try_kernel(inputs, trials)
+    def on(self, backend: Any) -> Auto:
+        return replace(self, network=self.network.on(backend))
+
+    def fit(self, data: TrainingSet, options: Options) -> Predictor:
+        return fit_any_classes(partial(self._blend, options), CLASSES_AT_ONCE, data)
+
+    def _blend(self, options: Options, data: TrainingSet) -> Blend:
+        set_stage("trying models on held-out context rows")
+        cv, rows = CrossValidation(data, small_seed(options)), len(data)
+        candidates = {self.network.name: self._try_network(cv, options)}
+        if rows >= TREE_ROWS:
+            candidates |= try_trees(cv)
+        candidates["linear"] = try_linear(cv, LINEAR_ROWS)
+        if rows <= BAGGED_ROWS:  # past that, it costs much and adds little
+            candidates["gaussian process"] = try_gaussian_process(cv)
         # On a large pool, a model that slows every query row down has to earn its place.
-        slow = [self.network.name, "linear" if trials.size > BAGGED_ROWS else "gaussian process"]
-        activity.stage("training on the context")
-        return Blend(tried, trials, slow if trials.size > self.network.max_context else [])
+        slow = [self.network.name, "linear" if rows > BAGGED_ROWS else "gaussian process"]
+        set_stage("training on the context")
+        return Blend(candidates, cv, slow if rows > self.network.max_context else [])
 
-    def _try_network(self, inputs: Inputs, trials: Trials, options: Options) -> Tried:
+    def _try_network(self, cv: CrossValidation, options: Options) -> Candidate:
         most, fit = self.network.max_context, partial(self.network.fit, options=options)
         one_member = partial(fit, options=replace(options, n_ensembles=1))
-        held_out = trials.held_out(one_member, inputs, most)
-        return Tried(held_out, partial(trials.fit, fit, inputs, most), min(most, trials.size))
-
-
-def scores_of(predictor: Predictor | None) -> list[Score]:
-    """Of many classes, the scores at telling their groups apart."""
-    if isinstance(predictor, CoarseToFine):
-        predictor = predictor.head
-    return predictor.scores if isinstance(predictor, Blend) else []
+        return cv.candidate(cv.predict(one_member, most), fit, most)

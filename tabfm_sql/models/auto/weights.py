@@ -1,36 +1,38 @@
-"""The non-negative weights under which a sum of opinions best matches held-out labels."""
+"""The non-negative weights under which a sum of predictions best matches held-out labels."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats, softmax
-from tabfm_sql.features.labels import Target
+from tabfm_sql.data.arrays import Floats, softmax
+from tabfm_sql.data.target import Target
 
-# Errors of amounts have heavier tails than a Gaussian's, so a row counts for this much of one.
+# Errors of a regression have heavier tails than a Gaussian's, so a row counts for this much of one.
 ROW_WORTH = 0.5
 
 
-def fit_weights(opinions: Floats, truth: Target, prior: Floats, firmness: Floats) -> Floats:
-    """``opinions`` is [opinions, rows, outputs]: logits, or amounts in the unit of ``truth``.
+def fit_weights(
+    predictions: Floats, truth: Target, prior: Floats, prior_precision: Floats
+) -> Floats:
+    """``predictions`` is [models, rows, outputs]: logits, or means in the unit of ``truth``.
 
-    The weights have a Gaussian prior, whose inverse covariance is ``firmness``.
+    The weights have a Gaussian prior with the mean ``prior``.
     """
     from scipy.optimize import minimize  # slow to import
 
-    wanted = truth.matrix() if truth.classes else truth.values[:, None]
+    wanted = truth.matrix() if truth.is_classification else truth.values[:, None]
 
     def loss(weights: Floats) -> tuple[float, Floats]:
-        total = np.tensordot(weights, opinions, 1)
-        if truth.classes:
+        total = np.tensordot(weights, predictions, 1)
+        if truth.is_classification:
             probs = softmax(total)
             value, miss = -np.log((probs * wanted).sum(1) + 1e-300).sum(), probs - wanted
         else:  # the noise's variance is unknown, and is taken at its likeliest
             variance = np.mean(np.square(total - wanted)) + 1e-12
             value = ROW_WORTH * len(total) * np.log(variance) / 2
             miss = ROW_WORTH * (total - wanted) / variance
-        pull = firmness @ (weights - prior)
-        return value + pull @ (weights - prior) / 2, (opinions * miss).sum((1, 2)) + pull
+        pull = prior_precision @ (weights - prior)
+        return value + pull @ (weights - prior) / 2, (predictions * miss).sum((1, 2)) + pull
 
     bounds = [(0, None)] * len(prior)
     best = minimize(loss, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12)

@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tabfm_sql.models.tabfm import kernels
+from tabfm_sql.models.tabfm import ops
+from tabfm_sql.runtime.sizes import Shared
 
 
 class KeysValues(NamedTuple):
@@ -29,7 +30,7 @@ class Norm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor, **how: Any) -> Tensor:
-        return kernels.rms_norm(x, self.weight, **how)
+        return ops.rms_norm(x, self.weight, **how)
 
 
 class MLP(nn.Module):
@@ -62,24 +63,24 @@ class Attention(nn.Module):
 
     def keys_values(self, x: Tensor, turns: Tensor | None = None) -> KeysValues:
         keys = self.key_ln(self._split(self.k_proj(x)), dtype=x.dtype, turns=turns)
-        return KeysValues(kernels.by_head(keys), kernels.by_head(self._split(self.v_proj(x))))
+        return KeysValues(ops.by_head(keys), ops.by_head(self._split(self.v_proj(x))))
 
     def forward(self, x: Tensor, seen: KeysValues, turns: Tensor | None = None) -> Tensor:
         """A batch of one in ``x`` asks the same questions of every item in ``seen``."""
         gain = self.query_gain() if self.fixed_query_gain is None else self.fixed_query_gain
-        queries = kernels.rms_norm(self._split(self.q_proj(x)), gain, x.dtype, turns)
+        queries = ops.rms_norm(self._split(self.q_proj(x)), gain, x.dtype, turns)
         queries = queries.transpose(1, 2).expand(len(seen.keys), -1, -1, -1)
-        return self.out_proj(kernels.attention(queries, *seen).transpose(1, 2).flatten(2))
+        return self.out_proj(ops.attention(queries, *seen).transpose(1, 2).flatten(2))
 
     def query_gain(self) -> Tensor:
         scale = F.softplus(self.per_dim_scale) / (math.log(2) * len(self.per_dim_scale) ** 0.5)
-        return self.query_ln.weight * scale * kernels.score_unit(scale.device)
+        return self.query_ln.weight * scale * ops.score_unit(scale.device)
 
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1))
 
 
-class Block(nn.Module):
+class Block(nn.Module, Shared):
     """Attention, then a gated feed-forward layer, each normalised before and after."""
 
     def __init__(self, width: int, heads: int, ff_factor: int) -> None:
@@ -111,5 +112,5 @@ class Block(nn.Module):
     def _update(self, x: Tensor, attended: Tensor) -> Tensor:
         x = self.post_attn_ln(attended, residual=x)
         normed = self.pre_ff_ln(x, dtype=self.operands)
-        hidden = kernels.swiglu(self.linear1_gate(normed), self.linear1(normed))
+        hidden = ops.swiglu(self.linear1_gate(normed), self.linear1(normed))
         return self.post_ff_ln(self.linear2(hidden), residual=x)

@@ -14,10 +14,12 @@ from safetensors import SafetensorError, safe_open
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.models.tabfm.config import Config
 from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS
+from tabfm_sql.runtime.files import file_stamp
+from tabfm_sql.runtime.sizes import Shared
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Shared):
     """Two are equal only if they are the same files, unchanged."""
 
     weights: Path
@@ -27,8 +29,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, folder: Path, task: str, repair: str | None = None) -> Checkpoint:
-        stats = [path.stat() for path in (folder / CONFIG, folder / WEIGHTS) if path.exists()]
-        stamp = tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
+        stamp = file_stamp(folder / CONFIG), file_stamp(folder / WEIGHTS)
         return cls._check(folder, task, stamp, repair)
 
     @classmethod

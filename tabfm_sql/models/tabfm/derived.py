@@ -8,14 +8,14 @@ import random
 
 import numpy as np
 
-from tabfm_sql.arrays import Flags, Floats
-from tabfm_sql.features.labels import Target
-from tabfm_sql.models.tabfm.members import Member, deal_members, draw_members, sample_columns
+from tabfm_sql.data.arrays import Flags, Floats
+from tabfm_sql.data.target import Target
+from tabfm_sql.models.tabfm.members import Member, draw_members, pair_members, sample_columns
 
 LARGEST = 1e100  # a query's values are cut off here, so that their products stay finite
 
 
-class Derived:
+class DerivedFeatures:
     """A pool of columns, and members of which every second one reads a few of them.
 
     A member reads ``reads`` of the table's own columns, the ``shared`` ones among them. The draws
@@ -60,7 +60,7 @@ class Derived:
             for pool in (products, directions) if place % 2 else ():
                 columns += rng.sample(pool, min(each, len(pool)))
             orders.append(rng.sample(columns, len(columns)))
-        self.members = deal_members(count, orders, target, rng)
+        self.members = pair_members(count, orders, target, rng)
 
     def __call__(self, x: Floats) -> Floats:
         """``x`` with the pool as further columns."""

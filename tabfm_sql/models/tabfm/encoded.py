@@ -6,21 +6,23 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tabfm_sql import activity, memory
 from tabfm_sql.errors import LimitError
+from tabfm_sql.models.tabfm.backend import MemberInputs
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.kernels import even_slices, smaller_tiles
+from tabfm_sql.models.tabfm.cuda_graph import CudaGraph
 from tabfm_sql.models.tabfm.loading import Placement, free_bytes, resident
 from tabfm_sql.models.tabfm.network import Memory, TabFM
+from tabfm_sql.models.tabfm.ops import even_slices, smaller_tiles
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
-from tabfm_sql.models.tabfm.recording import Recording
+from tabfm_sql.runtime import memory
+from tabfm_sql.runtime.threads import on_device_thread
 
 T = TypeVar("T")
 
@@ -33,32 +35,23 @@ GPU_ROWS = 128  # a GPU's batches are padded to a multiple of this, so that thei
 HOST = torch.device("cpu")
 
 # Of the context that was last asked about a few rows: None at first, then its recorded pass.
-_recorded: WeakKeyDictionary[_Pass, Recording[Tensor] | None] = WeakKeyDictionary()
+RECORDED: WeakKeyDictionary[_Pass, CudaGraph[Tensor] | None] = WeakKeyDictionary()
 
 
-class Examples(NamedTuple):
-    """The context as each member sees it."""
-
-    x: np.ndarray  # [members, rows, columns] float32, scaled
-    y: np.ndarray  # [members, rows] int64 class codes, or float32 standardised amounts
-    is_category: np.ndarray  # [members, columns]
-
-
-class Encoded:
-    def __init__(self, checkpoint: Checkpoint, precision: str, examples: Examples) -> None:
+class EncodedContext:
+    def __init__(self, checkpoint: Checkpoint, precision: str, context: MemberInputs) -> None:
         placement = Placement.choose(checkpoint, precision)
-        self._pass = _Pass(placement, examples)
+        self._pass = _Pass(placement, context)
         self._wider: Callable[[], _Pass] | None = None
         if placement.dtype == torch.float16:  # whose range some checkpoint might exceed
             wider = Placement.choose(
                 checkpoint, "bf16" if has_fast_bf16(placement.device) else "fp32"
             )
-            self._wider = partial(_Pass, wider, examples)
+            self._wider = partial(_Pass, wider, context)
         self._widening = threading.Lock()
-        self.nbytes = sum(held.nbytes for held in self._pass.memories)
 
     def score(self, x: np.ndarray) -> np.ndarray:
-        """[members, rows, columns] to [members, rows, outputs] logits or standardised amounts."""
+        """[members, rows, columns] to [members, rows, outputs] logits or standardised means."""
         out = self._pass.score(x)
         if self._wider is None or np.isfinite(out).all():
             return out
@@ -71,9 +64,9 @@ class Encoded:
 class _Pass:
     """The members' memories in one precision. Those that a GPU has no room for wait in RAM."""
 
-    def __init__(self, placement: Placement, examples: Examples) -> None:
+    def __init__(self, placement: Placement, context: MemberInputs) -> None:
         config, device = placement.checkpoint.config, placement.device
-        members, rows, width = examples.x.shape
+        members, rows, width = context.x.shape
         self.dtype, self._device, self._divisor = placement.dtype, device, 1
         self._what = f"A context of {rows:,} rows and {width:,} columns with {members} members"
         per_row = (width + config.row_num_cls) * config.embed_dim
@@ -92,7 +85,7 @@ class _Pass:
             self._network, spills = resident(placement, least, self._what), True
         self.memories: list[Memory] = []
         while (done := sum(len(held.is_category) for held in self.memories)) < members:
-            rest = Examples(*(part[done : done + 1 if spills else None] for part in examples))
+            rest = MemberInputs(*(part[done : done + 1 if spills else None] for part in context))
             held = self._run(partial(self._encode, rest))
             self.memories.append(held.to(HOST) if spills and free_bytes(device) < least else held)
             del held
@@ -110,22 +103,22 @@ class _Pass:
     def _start(self, x: Tensor) -> tuple[Tensor, torch.cuda.Event]:
         recording = None
         if x.shape[1] == FEW_ROWS and all(held.is_category.is_cuda for held in self.memories):
-            if self in _recorded:
+            if self in RECORDED:
                 work = partial(_score_all, self._network, self.memories, self._batch_rows)
-                recording = _recorded[self] or Recording(work, self._device)
-            _recorded.clear()
-            _recorded[self] = recording
+                recording = RECORDED[self] or CudaGraph(work, self._device)
+            RECORDED.clear()
+            RECORDED[self] = recording
         if recording:
             out = recording(x)
         else:
             out = self._score(x.pin_memory().to(self._device, non_blocking=True))
         return out.to(HOST, non_blocking=True), torch.cuda.current_stream().record_event()
 
-    def _encode(self, examples: Examples) -> Memory:
+    def _encode(self, context: MemberInputs) -> Memory:
         """As many of the first members as fit in one batch."""
-        members, rows, _ = examples.x.shape
+        members, rows, _ = context.x.shape
         first = next(even_slices(members, self._batch_rows // self._divisor // rows))
-        parts = (torch.from_numpy(part[first]).to(self._device) for part in examples)
+        parts = (torch.from_numpy(part[first]).to(self._device) for part in context)
         return self._network.encode(*parts)
 
     def _score(self, x: Tensor) -> Tensor:
@@ -133,7 +126,7 @@ class _Pass:
 
     def _run(self, work: Callable[[], T]) -> T:
         """DuckDB scores several batches at once, but one pass of the network uses every core."""
-        return activity.in_turn(self._fitted_to_memory, work)
+        return on_device_thread(self._fitted_to_memory, work)
 
     def _fitted_to_memory(self, work: Callable[[], T]) -> T:
         """Running out of GPU memory leads to smaller tiles."""
@@ -145,7 +138,7 @@ class _Pass:
                         return work()
                 except torch.OutOfMemoryError:
                     self._divisor *= 4
-                    _recorded.clear()
+                    RECORDED.clear()
             self._divisor = 1
         raise LimitError(
             f"{self._what} does not fit in the GPU's free memory. Lower max_context, use fewer "

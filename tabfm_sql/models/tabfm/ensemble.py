@@ -1,4 +1,4 @@
-"""Shows the table to each member in its own way, and combines what the members answer."""
+"""Shows the table to each member in its own way, and combines their outputs."""
 
 from __future__ import annotations
 
@@ -7,68 +7,42 @@ from functools import partial
 
 import numpy as np
 
-from tabfm_sql import activity, settings
-from tabfm_sql.arrays import Floats, Ints, distinct_rows
-from tabfm_sql.features.labels import Target
-from tabfm_sql.features.plan import Inputs
+from tabfm_sql.data.arrays import Floats, Ints, distinct_rows
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.target import Prediction
 from tabfm_sql.models.base import Predictor
-from tabfm_sql.models.many_classes import CoarseToFine
-from tabfm_sql.models.tabfm.blend import Blend, Mean
-from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.derived import Derived
+from tabfm_sql.models.tabfm.backend import MemberInputs, Scorer
+from tabfm_sql.models.tabfm.derived import DerivedFeatures
+from tabfm_sql.models.tabfm.encoded_members import EncodedMembers, Scaled
 from tabfm_sql.models.tabfm.members import draw_members, sample_columns
-from tabfm_sql.models.tabfm.panel import Panel, Scaled, Scorer
+from tabfm_sql.models.tabfm.pooling import MeanPooling, WeightedPooling
 from tabfm_sql.models.tabfm.scaling import Scaler
-from tabfm_sql.models.tabfm.threads import limit_spinning
-from tabfm_sql.models.wide import MAX_COLUMNS, Summary
+from tabfm_sql.models.tabfm.wide import MAX_COLUMNS, WideSummary
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.progress import set_stage
 
 MAX_VIEW_NUMBERS = 1 << 24  # of all members together, in one batch of query rows
 
 
-def fit_ensemble(
-    checkpoint: Checkpoint, inputs: Inputs, target: Target, options: Options, sampled_width: int
-) -> Predictor:
-    def fit(inputs: Inputs, target: Target) -> Ensemble:
-        return Ensemble(checkpoint, inputs, target, options, sampled_width)
-
-    if target.classes > checkpoint.config.max_classes:
-        return CoarseToFine(fit, checkpoint.config.max_classes, inputs, target)
-    return fit(inputs, target)
-
-
-def _encode(checkpoint: Checkpoint, precision: str, *examples: np.ndarray) -> Scorer:
-    """One way needs Ray and the other torch, and each is slow to import."""
-    if settings.cluster():
-        from tabfm_sql.cluster.remote import RemoteEncoded
-
-        return RemoteEncoded(checkpoint, precision, examples)
-    limit_spinning()
-    from tabfm_sql.models.tabfm.encoded import Encoded, Examples
-
-    return Encoded(checkpoint, precision, Examples(*examples))
-
-
-class Ensemble:
+class Ensemble(Predictor):
     def __init__(
         self,
-        checkpoint: Checkpoint,
-        inputs: Inputs,
-        target: Target,
+        encode: Callable[[MemberInputs], Scorer],
         options: Options,
         sampled_width: int,
-    ):
-        inputs = inputs.flat()
+        data: TrainingSet,
+    ) -> None:
+        inputs, target = data.inputs.flat(), data.target
         x, width, count, seed = inputs.x, inputs.x.shape[1], options.members, options.seed
         self._widenings: list[Callable[[Floats], Floats]] = []  # each adds columns on the right
         reads, shared = width, []
         if width > MAX_COLUMNS:
-            summary = Summary(inputs, target, sampled_width)
+            summary = WideSummary(inputs, target, sampled_width)
             x, reads, shared = summary(x), sampled_width, summary.shared
             self._widenings.append(summary)
         if options.ensemble:
             is_category = np.pad(inputs.is_category, (0, x.shape[1] - width))
-            derived = Derived(x, is_category, target, count, seed, reads, shared)
+            derived = DerivedFeatures(x, is_category, target, count, seed, reads, shared)
             x, members = derived(x), derived.members
             self._widenings.append(derived)
         else:
@@ -76,28 +50,25 @@ class Ensemble:
             if width > MAX_COLUMNS:
                 members = sample_columns(members, width, shared, seed)
         self._scalers = {power: Scaler(x, power) for power in {m.power for m in members}}
-        self._per_row = sum(len(m.columns) + 2 * (target.classes or 1) for m in members)
+        self._per_row = sum(len(m.columns) + 2 * target.outputs for m in members)
 
-        encode = partial(_encode, checkpoint, options.precision)
         is_category = np.pad(inputs.is_category, (0, x.shape[1] - width))
-        panel = partial(Panel, encode, members, is_category, target.classes)
+        encode_members = partial(EncodedMembers, encode, members, is_category, target.outputs)
         context = self._scaled(x)
-        y = target.values if target.classes else target.matrix()[:, 0]
+        y = target.values if target.is_classification else target.scaled().astype(np.float32)
 
-        def held_out(learn: Ints, test: Ints) -> Floats:
-            sides = [{power: z[rows] for power, z in context.items()} for rows in (learn, test)]
-            return panel(sides[0], y[learn])(sides[1])
+        def fit_and_predict(train: Ints, test: Ints) -> Floats:
+            sides = [{power: z[rows] for power, z in context.items()} for rows in (train, test)]
+            return encode_members(sides[0], y[train])(sides[1])
 
-        self._combine = Blend(target, held_out, seed) if options.ensemble else Mean(target)
-        activity.stage("encoding the context")
-        self._panel = panel(context, y)
-        self._outputs = target.classes or 1
+        self._pool = MeanPooling(target)
+        if options.ensemble:
+            self._pool = WeightedPooling(target, fit_and_predict, seed)
+        set_stage("encoding the context")
+        self._members = encode_members(context, y)
+        self._task, self._outputs = target.task, target.outputs
 
-    @property
-    def nbytes(self) -> int:
-        return self._panel.nbytes
-
-    def predict(self, inputs: Inputs) -> Floats:
+    def predict(self, inputs: Inputs) -> Prediction:
         x = inputs.flat().x
         first, copies = distinct_rows(x)
         predicted = np.empty((len(first), self._outputs))
@@ -106,8 +77,8 @@ class Ensemble:
             distinct = x[first[rows]]
             for widen in self._widenings:
                 distinct = widen(distinct)
-            predicted[rows] = self._combine(self._panel(self._scaled(distinct)))
-        return predicted[copies]
+            predicted[rows] = self._pool(self._members(self._scaled(distinct)))
+        return Prediction(self._task, predicted[copies])
 
     def _scaled(self, x: Floats) -> Scaled:
         return {power: scaler(x) for power, scaler in self._scalers.items()}

@@ -9,13 +9,16 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from tabfm_sql import activity, memory, settings
-from tabfm_sql.cache import CACHE
-from tabfm_sql.errors import ArgumentError, LimitError
+from tabfm_sql import settings
+from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models.tabfm.blocks import Attention, Block
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.network import TabFM
 from tabfm_sql.models.tabfm.precision import Product, is_narrowed, operand_dtype
+from tabfm_sql.runtime import memory
+from tabfm_sql.runtime.cache import PREDICTORS
+from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.runtime.threads import on_device_thread
 
 # Larger weights are used straight from the mapped file, whose pages the kernel can share and drop.
 MAX_COPIED_BYTES = 4 * 10**9
@@ -78,20 +81,16 @@ def resident(placement: Placement, beside: int, what: str) -> TabFM:
             _make_room(placement.device, beside, what)
         return RESIDENT[placement]
 
-    return activity.in_turn(find)
+    return on_device_thread(find)
 
 
 def _make_room(device: torch.device, needed: int, what: str) -> None:
     """Refuses what will not fit, even once the cached contexts are dropped."""
     if needed <= free_bytes(device):
         return
-    CACHE.clear()
-    if needed > (free := free_bytes(device)):
-        raise LimitError(
-            f"{what} needs about {memory.show_bytes(needed)} of {device.type.upper()} memory, "
-            f"and {memory.show_bytes(free)} is free. Lower max_context or n_ensembles, or use "
-            "fewer features or a smaller model."
-        )
+    PREDICTORS.clear()
+    fix = "Lower max_context or n_ensembles, or use fewer features or a smaller model"
+    memory.require_within(free_bytes(device), needed, what, fix, f"{device.type.upper()} memory")
 
 
 @torch.no_grad()
@@ -113,7 +112,7 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
         network.set_submodule(path, Product(weight, bias, operands, may_copy))
 
     for path, module in list(network.named_modules()):
-        activity.pulse()
+        check_cancelled()
         if isinstance(module, Block):
             stored = tensors[f"{path}.linear1.weight"].dtype
             if is_narrowed(path, device, checkpoint.config.embed_dim, stored):

@@ -9,7 +9,7 @@ import itertools
 import random
 from typing import NamedTuple
 
-from tabfm_sql.features.labels import Target
+from tabfm_sql.data.target import Target
 
 
 class Member(NamedTuple):
@@ -27,16 +27,16 @@ def draw_members(count: int, width: int, target: Target, seed: int) -> list[Memb
         orders = for_columns.sample(every, min(count, len(every)))
     else:
         orders = [for_columns.sample(range(width), width) for _ in range(count)]
-    return deal_members(count, orders, target, for_rest)
+    return pair_members(count, orders, target, for_rest)
 
 
-def deal_members(
+def pair_members(
     count: int, orders: list[list[int]], target: Target, rng: random.Random
 ) -> list[Member]:
     """Pairs the ``orders`` of columns with shifts of the classes."""
     shifts = [0]
-    if count > 1 and target.classes:
-        shifts = rng.sample(range(target.classes), target.classes)
+    if count > 1 and target.is_classification:
+        shifts = rng.sample(range(target.outputs), target.outputs)
     pairs = [(orders[i % len(orders)], shifts[i % len(shifts)]) for i in range(count)]
     rng.shuffle(pairs)
     return [Member(order, shift, i % 2 == 1) for i, (order, shift) in enumerate(pairs)]

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from tabfm_sql import settings
-from tabfm_sql.errors import ArgumentError
-from tabfm_sql.features.labels import CLASSIFICATION, REGRESSION, Target
-from tabfm_sql.features.plan import Inputs
+from tabfm_sql.data.inputs import TrainingSet
+from tabfm_sql.data.target import TASKS
 from tabfm_sql.models.base import Model, Predictor
-from tabfm_sql.models.digest import file_sha256
+from tabfm_sql.models.many_classes import fit_any_classes
+from tabfm_sql.models.tabfm.backend import Backend, LocalBackend
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.sources import CONFIG, TASKS, WEIGHTS, HubRepo, Source
-from tabfm_sql.models.wide import MAX_COLUMNS
-from tabfm_sql.names import quote_text
+from tabfm_sql.models.tabfm.ensemble import Ensemble
+from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS, HubRepo, Source
+from tabfm_sql.models.tabfm.wide import MAX_COLUMNS
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.files import file_sha256
 
 
 @dataclass(frozen=True)
-class TabFMModel:
+class TabFMModel(Model):
     name: str
     source: Source
     max_context: int = 10_000
@@ -28,6 +30,13 @@ class TabFMModel:
     sampled_width: int = MAX_COLUMNS  # how many columns a member reads of a wider table
     license: str | None = None
     ensemble: bool = False  # the default of the option of that name
+    backend: Backend = field(default_factory=LocalBackend)
+
+    def check(self, options: Options) -> None:
+        """It takes every option."""
+
+    def on(self, backend: Backend) -> TabFMModel:
+        return replace(self, backend=backend)
 
     def offline(self) -> TabFMModel:
         if isinstance(self.source, HubRepo):
@@ -35,11 +44,10 @@ class TabFMModel:
         return self
 
     def version(self, task: str) -> Hashable:
-        """With the cluster, since a context is encoded either there or here."""
         if isinstance(self.source, HubRepo):
             self.source.check_license()
-            return self.source.pinned(task), settings.cluster()
-        return self.checkpoint(task), settings.cluster()
+            return self.source.pinned(task)
+        return self.checkpoint(task)
 
     def checkpoint(self, task: str) -> Checkpoint:
         """Downloads it if need be."""
@@ -47,11 +55,9 @@ class TabFMModel:
         return Checkpoint.open(self.source.fetch(task), task, repair)
 
     def weights_sha256(self, task: str) -> str:
-        checkpoint = self.checkpoint(task)
-        return file_sha256(checkpoint.weights, checkpoint.stamp)
+        return file_sha256(self.checkpoint(task).weights)
 
     def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
-        """Downloads and checks ``task``'s weights, or those of each task that there are."""
         tasks = [task] if task else list(TASKS)
         source = self.source
         if isinstance(source, HubRepo):
@@ -64,18 +70,30 @@ class TabFMModel:
                     source.download(f"{each}/{name}", again=True)
         return (self.checkpoint(each).weights for each in tasks)
 
-    def fit(self, inputs: Inputs, target: Target, options: Options) -> Predictor:
-        from tabfm_sql.models.tabfm.ensemble import fit_ensemble
-
-        checkpoint = self.checkpoint(CLASSIFICATION if target.classes else REGRESSION)
+    def fit(self, data: TrainingSet, options: Options) -> Predictor:
+        checkpoint = self.checkpoint(data.target.task)
         if options.ensemble is None:
             options = replace(options, ensemble=self.ensemble)
-        return fit_ensemble(checkpoint, inputs, target, options, self.sampled_width)
+        encode = partial(self.backend.encode, checkpoint, options.precision)
+        fit = partial(Ensemble, encode, options, self.sampled_width)
+        return fit_any_classes(fit, checkpoint.config.max_classes, data)
 
-
-def check_ensemble(model: Model, options: Options) -> None:
-    if options.ensemble and not isinstance(model, TabFMModel):
-        raise ArgumentError(
-            f"ensemble := true is a preset for TabFM checkpoints, and {quote_text(model.name)} is "
-            "not one. Leave ensemble out, or use a model such as 'tabfm-mini'."
-        )
+    def describe(self) -> dict[str, object]:
+        # Until torch is imported nothing is loaded, and a listing is no reason to import it.
+        resident = getattr(sys.modules.get(f"{__package__}.loading"), "RESIDENT", ())
+        devices = {each.checkpoint.weights.parent: str(each.device) for each in list(resident)}
+        source = self.source
+        folders = [source.local(task) for task in TASKS]
+        if isinstance(source, HubRepo):
+            size = sum(source.sizes.values())
+        else:
+            size = sum((folder / WEIGHTS).stat().st_size for folder in folders if folder)
+        device = next((devices[folder] for folder in folders if folder in devices), None)
+        return {
+            "commercial_use": not (isinstance(source, HubRepo) and source.restricted_as),
+            "size_bytes": size,
+            "downloaded": all(folders),
+            "loaded": bool(device),
+            "device": device,
+            "installed": True,
+        }

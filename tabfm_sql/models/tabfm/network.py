@@ -23,7 +23,8 @@ from torch import Tensor, nn
 
 from tabfm_sql.models.tabfm.blocks import MLP, Block, KeysValues, Norm
 from tabfm_sql.models.tabfm.config import Config
-from tabfm_sql.models.tabfm.kernels import tiled
+from tabfm_sql.models.tabfm.ops import tiled
+from tabfm_sql.runtime.sizes import Shared
 
 B = TypeVar("B", bound=nn.Module)
 
@@ -35,10 +36,6 @@ class Memory:
     is_category: Tensor  # [M, H]
     seen: dict[nn.Module, KeysValues] = field(default_factory=dict)
 
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for pair in self.seen.values() for tensor in pair)
-
     def to(self, device: torch.device) -> Memory:
         moved = {
             block: KeysValues(*(tensor.to(device, non_blocking=True) for tensor in pair))
@@ -47,7 +44,7 @@ class Memory:
         return Memory(self.is_category.to(device), moved)
 
 
-class TabFM(nn.Module):
+class TabFM(nn.Module, Shared):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from tabfm_sql.arrays import Flags, Floats
+from tabfm_sql.data.arrays import Flags, Floats
 from tabfm_sql.models.tabfm.yeo_johnson import best_powers, yeo_johnson
 
 

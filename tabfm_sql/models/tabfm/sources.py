@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+from tabfm_sql.data.target import TASKS
 from tabfm_sql.errors import ArgumentError, CheckpointError
 from tabfm_sql.models.hub import NotInRepoError, Repository
 from tabfm_sql.names import quote_text
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-TASKS = ("classification", "regression")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class HubRepo(Repository):
     def pinned(self, task: str) -> HubRepo:
         """The same repository at a commit. A branch or tag is looked up once in each process."""
         is_commit = re.fullmatch("[0-9a-f]{40}", self.revision)
-        return self if is_commit else replace(self, revision=_commit_of(self, task))
+        return self if is_commit else replace(self, revision=commit_of(self, task))
 
     def fetch(self, task: str) -> Path:
         self.check_license()
@@ -80,7 +80,7 @@ class HubRepo(Repository):
 
 
 @cache
-def _commit_of(source: HubRepo, task: str) -> str:
+def commit_of(source: HubRepo, task: str) -> str:
     return source.download(f"{task}/{CONFIG}").parent.parent.name
 
 

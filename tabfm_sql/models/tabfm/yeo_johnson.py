@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabfm_sql.arrays import Floats
+from tabfm_sql.data.arrays import Floats
 
 
 def yeo_johnson(z: Floats, powers: Floats) -> Floats:

@@ -5,7 +5,7 @@ has millions of vectors of 16 numbers, and of sequences as short as a table's ro
 """
 
 from tabfm_sql.models.tabfm.gpu.attention import MAX_KEYS, MAX_WIDTH, ShortAttention
-from tabfm_sql.models.tabfm.gpu.norm import Norm
+from tabfm_sql.models.tabfm.gpu.norm import FusedNorm
 from tabfm_sql.models.tabfm.gpu.swiglu import SwiGLU
 
-__all__ = ["MAX_KEYS", "MAX_WIDTH", "Norm", "ShortAttention", "SwiGLU"]
+__all__ = ["MAX_KEYS", "MAX_WIDTH", "FusedNorm", "ShortAttention", "SwiGLU"]

@@ -93,7 +93,7 @@ def _sizes(x: Tensor, turns: Tensor | None) -> tuple[int, tuple[int, ...]]:
     return -(-rows // each), (rows, tokens, heads, width, each, padded)
 
 
-class Norm(torch.autograd.Function):
+class FusedNorm(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,

@@ -1,0 +1,1 @@
+tabfm_sql/sql

@@ -1,0 +1,5 @@
+"""The `tabfm-sql` command."""
+
+from tabfm_sql.cli.commands import main
+
+__all__ = ["main"]

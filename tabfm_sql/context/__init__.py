@@ -1,0 +1,1 @@
+"""Which context rows are used: pools, their partitions, and the choice of the support."""

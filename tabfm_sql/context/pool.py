@@ -1,0 +1,103 @@
+"""The labelled rows that a context may be drawn from, in an order set by their content alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.target import REGRESSION, Target
+from tabfm_sql.features.inference import freeze_reader
+from tabfm_sql.features.labels import (
+    Labels,
+    check_no_total_row,
+    choose_task,
+    is_labelled,
+    label_column,
+)
+from tabfm_sql.features.roles import is_key
+from tabfm_sql.names import fold
+from tabfm_sql.options import Options
+
+# AI_SUPPORT adds these. A context that has them is used as it is.
+WEIGHT, GROUP, STRATEGY = "_support_weight", "_support_group", "_support_strategy"
+PARTITION = "_support_partition"  # only with partition_by
+SUPPORT_COLUMNS = (WEIGHT, GROUP, STRATEGY, PARTITION)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Context rows as they reach Python: all of them, or a sample of very many."""
+
+    frame: Frame
+    position: Ints  # among the rows that DuckDB holds
+    weight: Floats  # how many of the user's rows each stands for
+    time: Floats  # in days; zeros without a time_col
+    options: Options
+    task: str = ""  # known once it is `labelled`
+
+    @classmethod
+    def of(cls, frame: Frame, options: Options) -> Pool:
+        return cls(frame, np.arange(frame.rows), np.ones(frame.rows), np.zeros(frame.rows), options)
+
+    def labelled(self, is_checked: bool = False) -> Pool | None:
+        """The rows that have a label, sorted and with their task. None if there are none."""
+        label = label_column(self.frame, self.options.label_col, self.options.task)
+        if label.is_empty:
+            return None
+        pool = self.updated([label])
+        if label.values.null_count:
+            pool = pool.take(np.flatnonzero(is_labelled(label)))
+        task = choose_task(pool.label, self.options.task, is_checked or pool.is_stored)
+        pool = replace(pool, task=task).take(pool.canonical_order())
+        if task == REGRESSION:
+            check_no_total_row(pool.label, pool.target.values, pool.features)
+        return pool
+
+    def __len__(self) -> int:
+        return self.frame.rows
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the rows are a support that AI_SUPPORT gave."""
+        return bool(self.frame.named(WEIGHT))
+
+    @cached_property
+    def label(self) -> Column:
+        return self.frame.named(self.options.label_col)[0]
+
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels(self.label, self.task)
+
+    @cached_property
+    def features(self) -> list[Column]:
+        others = {*map(fold, self.options.not_features), *SUPPORT_COLUMNS}
+        return [column for column in self.frame.columns.values() if column.key[0] not in others]
+
+    @property
+    def target(self) -> Target:
+        return self.labels.target
+
+    def take(self, rows: Ints) -> Pool:
+        per_row = (self.position[rows], self.weight[rows], self.time[rows])
+        return Pool(self.frame.take(rows), *per_row, self.options, self.task)
+
+    def updated(self, columns: Iterable[Column]) -> Pool:
+        return replace(self, frame=self.frame.updated(columns))
+
+    def with_frozen_readers(self) -> Pool:
+        """For a pool that will be split: each part then reads its text as the whole does."""
+        return self.updated(map(freeze_reader, self.features))
+
+    def canonical_order(self, by_name: bool = False) -> Ints:
+        """Row numbers sorted by content. The columns decide in their own order, or by name."""
+        features = sorted(self.features, key=lambda c: repr(c.key)) if by_name else self.features
+        # Keys decide last, so that adding one changes no fold and no sample.
+        keys = {column for column in features if is_key(column)}
+        first = [column for column in features if column not in keys]
+        return self.frame.order([*first, self.label, *(c for c in features if c in keys)])

@@ -1,1 +1,0 @@
-"""How far to trust a prediction: metrics, calibration, intervals, importance and reasons."""

@@ -1,0 +1,1 @@
+"""Text that stands for something else: numbers, dates, and words for a missing value."""

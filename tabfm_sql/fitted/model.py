@@ -1,0 +1,55 @@
+"""A model that has read one support, and predicts rows as they come from SQL."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tabfm_sql.data.calibration import Calibration
+from tabfm_sql.data.frame import Frame
+from tabfm_sql.data.inputs import Inputs
+from tabfm_sql.data.target import Prediction
+from tabfm_sql.errors import CheckpointError
+from tabfm_sql.features.plan import ColumnPlan
+from tabfm_sql.fitted.conformal import Intervals, Sets
+from tabfm_sql.fitted.contexts import Contexts
+from tabfm_sql.fitted.explanation import Explainer
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """It never changes, so any number of threads may use it. `fit.py` makes one."""
+
+    name: str  # of the model
+    classes: list[str]  # empty for regression
+    plan: ColumnPlan
+    predictor: Contexts
+    calibration: Calibration = field(default_factory=Calibration)
+    intervals: Intervals | None = None
+    sets: Sets | None = None
+    explainer: Explainer | None = None
+
+    def predict(self, query: Frame) -> Prediction:
+        """With whatever the options ask for beside the probabilities or the mean."""
+        inputs = self.plan(query)
+        prediction = self.predict_inputs(inputs)
+        values, explain = prediction.values, self.explainer
+        return replace(
+            prediction,
+            interval=self.intervals(self.plan.plain_part(inputs), values)
+            if self.intervals
+            else None,
+            in_set=self.sets(values) if self.sets else None,
+            reasons=explain(inputs, values, self.predict_inputs) if explain else None,
+        )
+
+    def predict_inputs(self, inputs: Inputs) -> Prediction:
+        """The calibrated probabilities or the mean alone, for rows that are already encoded."""
+        prediction = self.predictor.predict(inputs)
+        if not np.isfinite(prediction.values).all():
+            raise CheckpointError(
+                f"Model '{self.name}' gave a value that is not a number. "
+                "Its weights are probably damaged."
+            )
+        return replace(prediction, values=self.calibration(prediction.values))

@@ -1,0 +1,32 @@
+"""The record of what a prediction came from, which users store."""
+
+from __future__ import annotations
+
+import json
+
+from tabfm_sql.context.selection import SupportSummary
+from tabfm_sql.fitted.model import FittedModel
+from tabfm_sql.models.base import Model
+from tabfm_sql.options import Options
+from tabfm_sql.version import __version__
+
+
+def provenance(
+    model: Model, fitted: FittedModel, support: SupportSummary, options: Options
+) -> dict[str, object]:
+    given = options.given() | {"task": support.task}
+    scores = (
+        {"context": number, **score._asdict()}
+        for number, predictor in enumerate(fitted.predictor.predictors)
+        for score in predictor.scores()
+    )
+    return {
+        "model": model.name,
+        "weights_sha256": model.weights_sha256(support.task),
+        "support_sha256": support.sha256,
+        "support_rows": support.rows,
+        "strategy": support.strategy,
+        "options": json.dumps({k: v for k, v in given.items() if k not in ("folds", "draws")}),
+        "version": __version__,
+        "scores": list(scores) if model.has_candidates else None,
+    }

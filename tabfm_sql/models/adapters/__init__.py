@@ -1,0 +1,1 @@
+"""Other people's models: TabPFN, TabICL, and a user's own estimators."""

@@ -1,0 +1,180 @@
+"""TabPFN and TabICL, run by their own packages on weights that we fetch.
+
+Each package is handed a file that exists, so neither opens a connection of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+from tabfm_sql import settings
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Prediction, Target
+from tabfm_sql.errors import CheckpointError
+from tabfm_sql.limits import MAX_CLASSES
+from tabfm_sql.models.base import Model, Predictor
+from tabfm_sql.models.estimator import EstimatorPredictor, is_installed, require_extra, small_seed
+from tabfm_sql.models.hub import Repository
+from tabfm_sql.models.many_classes import fit_any_classes
+from tabfm_sql.models.matrices import Native
+from tabfm_sql.options import Options
+from tabfm_sql.runtime.files import Stamp, file_sha256, file_stamp
+from tabfm_sql.runtime.fork import ProcessLock
+
+HEAD_CLASSES = 10  # which the checkpoints of both packages tell apart in one pass
+
+
+class Weights(NamedTuple):
+    path: Path
+    stamp: Stamp  # so that nothing cached outlives the file
+
+
+@dataclass(frozen=True)
+class PackagedModel(Model):
+    name: str  # also of its package
+    source: Repository
+    classifier: str  # the files; their names carry a date, and so pin the weights
+    regressor: str
+    build: Callable[..., Any]
+    max_classes: int
+    license: str
+    max_context: int = 10_000
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """Not in the hub's cache, whose links lead to files without the suffix TabPFN goes by."""
+        folder = settings.home() / "weights" / self.name
+        return {CLASSIFICATION: folder / self.classifier, REGRESSION: folder / self.regressor}
+
+    def offline(self) -> PackagedModel:
+        return replace(self, source=replace(self.source, may_download=False))
+
+    def version(self, task: str) -> Hashable:
+        require_extra(self.name)
+        self.source.check_license()
+        return Weights(self.paths[task], file_stamp(self.paths[task]))
+
+    def describe(self) -> dict[str, object]:
+        files = {path if path.exists() else None for path in self.paths.values()}
+        return {
+            "commercial_use": not self.source.restricted_as,
+            "size_bytes": sum(file.stat().st_size for file in files if file) or None,
+            "downloaded": all(files),
+            "installed": is_installed(self.name),
+        }
+
+    def weights_sha256(self, task: str) -> str:
+        return file_sha256(self._weights(task).path)
+
+    def pull(self, task: str | None, accept_license: bool, again: bool) -> Iterator[Path]:
+        if accept_license and self.source.restricted_as:
+            self.source.accept_license()
+        self.source.check_license()
+        tasks = {path: each for each, path in self.paths.items() if task in (None, each)}
+        return (self._weights(each, again).path for each in tasks.values())
+
+    def fit(self, data: TrainingSet, options: Options) -> Predictor:
+        from tabfm_sql.models.tabfm.loading import choose_device
+
+        weights = self._weights(data.target.task)
+        shared = {
+            "n_estimators": options.members,
+            "random_state": small_seed(options),
+            "device": str(choose_device()),
+        }
+
+        def fit(data: TrainingSet) -> Predictor:
+            read, is_exact = Native(data.inputs), options.precision == "fp32"
+            with _one_pass_at_a_time:
+                estimator = self.build(weights, data.target, read, is_exact, **shared)
+                return _PackagedPredictor(estimator, read, data)
+
+        return fit_any_classes(fit, self.max_classes, data)
+
+    def _weights(self, task: str, again: bool = False) -> Weights:
+        from safetensors import SafetensorError, safe_open
+
+        path = self.paths[task]
+        if again or not path.exists():
+            self.source.download(path.name, again, into=path.parent)
+        try:  # both formats list their contents in a way that a cut file cannot satisfy
+            with safe_open(path, "numpy") if path.suffix == ".safetensors" else ZipFile(path):
+                return Weights(path, file_stamp(path))
+        except (SafetensorError, BadZipFile) as error:
+            raise CheckpointError(
+                f"{path} is damaged. Run `{self.source.command} --again`."
+            ) from error
+
+
+# Both packages keep the state of a pass in the estimator, and one pass uses every core.
+_one_pass_at_a_time = ProcessLock()
+
+
+class _PackagedPredictor(EstimatorPredictor):
+    native_bytes = 0  # all that it holds is in arrays and tensors, which the cache finds itself
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        with _one_pass_at_a_time:
+            return super().predict(inputs)
+
+
+def _tabpfn(weights: Weights, target: Target, read: Native, is_exact: bool, **shared: Any) -> Any:
+    import torch
+    from tabpfn import TabPFNClassifier, TabPFNRegressor
+
+    return (TabPFNClassifier if target.is_classification else TabPFNRegressor)(
+        model_path=_tabpfn_network(weights, shared["device"], is_exact),
+        categorical_features_indices=read.categories,
+        fit_mode="fit_with_cache",
+        ignore_pretraining_limits=True,  # max_context is the limit, on a CPU too
+        inference_precision=torch.float32 if is_exact else "auto",
+        kv_cache_precision="auto" if is_exact else None,
+        **shared,
+    )
+
+
+@lru_cache(maxsize=4)
+def _tabpfn_network(weights: Weights, device: str, is_exact: bool) -> Any:
+    """One for all contexts, but for each device and precision: the package moves it in place."""
+    from tabpfn import ModelSpecs
+    from tabpfn.model_loading import load_model
+
+    network, _, architecture, inference = load_model(path=weights.path, estimator_type="classifier")
+    return ModelSpecs(network, architecture, inference)
+
+
+def _tabicl(weights: Weights, target: Target, read: Native, is_exact: bool, **shared: Any) -> Any:
+    from tabicl import TabICLClassifier, TabICLRegressor
+
+    return (TabICLClassifier if target.is_classification else TabICLRegressor)(
+        model_path=weights.path,
+        allow_auto_download=False,
+        kv_cache=target.outputs <= HEAD_CLASSES,  # it cannot keep a context of more classes
+        use_amp=False if is_exact else "auto",
+        **shared,
+    )
+
+
+TABPFN = PackagedModel(
+    "tabpfn",
+    Repository("Prior-Labs/tabpfn_3_5", "main", restricted_as="tabpfn"),
+    classifier="tabpfn-v3.5-20260909.safetensors",
+    regressor="tabpfn-v3.5-20260909.safetensors",
+    build=_tabpfn,
+    max_classes=HEAD_CLASSES,
+    license="Prior Labs' TabPFN-3.5 licence (non-commercial)",
+)
+TABICL = PackagedModel(
+    "tabicl",
+    Repository("jingang/TabICL", "main", known_as="tabicl"),
+    classifier="tabicl-classifier-v2-20260212.ckpt",
+    regressor="tabicl-regressor-v2-20260212.ckpt",
+    build=_tabicl,
+    max_classes=MAX_CLASSES,
+    license="BSD-3-Clause",
+)

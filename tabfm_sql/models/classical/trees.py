@@ -1,0 +1,89 @@
+"""CatBoost, LightGBM and XGBoost, each with its own defaults and its own way with categories."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.models.classical.trained import TrainedModel
+from tabfm_sql.models.estimator import EstimatorPredictor
+from tabfm_sql.models.matrices import Native
+from tabfm_sql.runtime.cancellation import check_cancelled
+
+# Without these, LightGBM times two ways to sum, and its sums depend on the number of threads.
+REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
+
+
+def stop_if_cancelled(_: object) -> None:
+    """A LightGBM callback, which lets the user interrupt the training."""
+    check_cancelled()
+
+
+def _lightgbm(data: TrainingSet, seed: int) -> EstimatorPredictor:
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    read = Native(data.inputs)
+    kind: Any = LGBMClassifier if data.target.is_classification else LGBMRegressor
+    trees = kind(random_state=seed, n_jobs=0, **REPEATABLE)  # 0 follows OMP_NUM_THREADS
+    return EstimatorPredictor(
+        trees, read, data, categorical_feature=read.categories, callbacks=[stop_if_cancelled]
+    )
+
+
+def _xgboost(data: TrainingSet, seed: int) -> EstimatorPredictor:
+    from xgboost import XGBClassifier, XGBRegressor
+    from xgboost.callback import TrainingCallback
+
+    class StopIfCancelled(TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            check_cancelled()
+            return False
+
+    read = Native(data.inputs)
+    trees = (XGBClassifier if data.target.is_classification else XGBRegressor)(
+        random_state=seed,
+        enable_categorical=True,
+        feature_types=np.where(read.is_category, "c", "q").tolist(),
+        callbacks=[StopIfCancelled()],
+    )
+    return EstimatorPredictor(trees, read, data)
+
+
+class _UntilCancelled:
+    """A CatBoost callback. An exception cannot pass through CatBoost, so this only stops it."""
+
+    def after_iteration(self, _: object) -> bool:
+        try:
+            check_cancelled()
+        except BaseException:
+            return False
+        return True
+
+
+def _catboost(data: TrainingSet, seed: int) -> EstimatorPredictor:
+    import pandas as pd  # CatBoost requires it
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    native = Native(data.inputs)
+
+    def read(inputs: Inputs) -> Any:
+        x = np.asfortranarray(native(inputs))
+        if not native.categories:
+            return x
+        columns = dict(enumerate(x.T))
+        columns |= {at: np.nan_to_num(x[:, at], nan=-1).astype(int) for at in native.categories}
+        return pd.DataFrame(columns, copy=False)
+
+    trees = (CatBoostClassifier if data.target.is_classification else CatBoostRegressor)(
+        random_seed=seed, cat_features=native.categories, silent=True, allow_writing_files=False
+    )
+    fitted = EstimatorPredictor(trees, read, data, callbacks=[_UntilCancelled()])
+    check_cancelled()  # a model that was stopped early is never cached
+    return fitted
+
+
+CATBOOST = TrainedModel("catboost", _catboost, "Apache-2.0", "catboost")
+LIGHTGBM = TrainedModel("lightgbm", _lightgbm, "MIT", "lightgbm")
+XGBOOST = TrainedModel("xgboost", _xgboost, "Apache-2.0", "xgboost")

@@ -1,0 +1,66 @@
+"""Tries candidate models on held-out rows of one context, whose columns are already encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.inputs import TrainingSet
+from tabfm_sql.data.metrics import error_of
+from tabfm_sql.data.splits import FOLDS, Split, out_of_fold
+from tabfm_sql.models.base import Fit, Predictor
+from tabfm_sql.models.subset import SubsetPredictor
+from tabfm_sql.runtime.cancellation import check_cancelled
+
+ENOUGH_ROWS = 1500  # once this many are scored, the remaining folds are not
+MAX_FOLD_ROWS = 4000  # that are scored in one fold
+
+
+class Candidate(NamedTuple):
+    held_out: Floats  # the predictions for `CrossValidation.rows`
+    refit: Callable[[], Predictor]  # fits the model that will answer queries
+    training_rows: int  # how many of the context's rows that one learns from
+
+
+class CrossValidation:
+    def __init__(self, data: TrainingSet, seed: int) -> None:
+        self.data, self.seed = data, seed
+        self.splits = data.splitter.split(data.target, FOLDS, seed)
+        needed = -(-ENOUGH_ROWS // len(self.splits[0].test))
+        # The first splits, with those of their test rows that are scored.
+        self.scored = [
+            Split(train, self.sample(MAX_FOLD_ROWS, test)) for train, test in self.splits[:needed]
+        ]
+        self.rows = np.concatenate([split.test for split in self.scored])
+        self.truth = data.target.take(self.rows)
+
+    def sample(self, most: int, rows: Ints | None = None) -> Ints:
+        """Up to ``most`` of the rows, evenly over the classes or the range of the label."""
+        rows = np.arange(len(self.data)) if rows is None else rows
+        if len(rows) <= most:
+            return rows
+        ties = np.random.default_rng(self.seed).random(len(rows))
+        spaced = ((np.arange(most) + 0.5) * len(rows) / most).astype(int)
+        return np.sort(rows[np.lexsort((ties, self.data.target.values[rows]))[spaced]])
+
+    def predict(self, fit: Fit, most: int) -> Floats:
+        """For ``rows``, each from a model of up to ``most`` rows of the other folds."""
+
+        def fit_and_predict(train: Ints, test: Ints) -> Floats:
+            return self._fit(fit, most, train).predict(self.data.inputs.take(test)).values
+
+        return out_of_fold(self.scored, fit_and_predict)
+
+    def candidate(self, held_out: Floats, fit: Fit, most: int) -> Candidate:
+        return Candidate(held_out, partial(self._fit, fit, most), min(most, len(self.data)))
+
+    def error(self, held_out: Floats) -> float:
+        return error_of(held_out, self.truth, np.ones(len(self.rows)))
+
+    def _fit(self, fit: Fit, most: int, rows: Ints | None = None) -> Predictor:
+        check_cancelled()
+        return SubsetPredictor(fit, self.data, self.sample(most, rows))

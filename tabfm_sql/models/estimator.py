@@ -1,0 +1,59 @@
+"""Another library's model, through its scikit-learn interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.target import CLASSIFICATION, Prediction
+from tabfm_sql.errors import ArgumentError
+from tabfm_sql.models.base import Predictor
+from tabfm_sql.options import Options
+
+# A tree library holds up to this many times what it writes out, most of it for small trees.
+NATIVE_EXPANSION = 4
+
+
+def small_seed(options: Options) -> int:
+    return options.seed % (2**31 - 1)
+
+
+def is_installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+def require_extra(package: str) -> None:
+    """A model, its package and the extra that installs it have one name."""
+    if not is_installed(package):
+        raise ArgumentError(
+            f"Model '{package}' needs a package that is not installed. "
+            f"Run `pip install 'tabfm-sql[{package}]'`."
+        )
+
+
+class EstimatorPredictor(Predictor):
+    """An estimator that has learnt from ``read(inputs)``. It sees a numeric target standardised."""
+
+    def __init__(
+        self, estimator: Any, read: Callable[[Inputs], Any], data: TrainingSet, **fit_arguments: Any
+    ) -> None:
+        self.estimator, self.read = estimator, read
+        self._task, self._scaler = data.target.task, data.target.scaler
+        estimator.fit(read(data.inputs), data.target.scaled(), **fit_arguments)
+
+    @property
+    def native_bytes(self) -> int:
+        """Writing it out is the one way to size what a library holds in its own memory."""
+        import cloudpickle
+
+        return NATIVE_EXPANSION * len(cloudpickle.dumps(self.estimator))
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        x, estimator = self.read(inputs), self.estimator
+        found = estimator.predict_proba(x) if self._task == CLASSIFICATION else estimator.predict(x)
+        values = np.asarray(found, np.float64).reshape(len(x), -1)
+        return Prediction(self._task, self._scaler.inverse(values))

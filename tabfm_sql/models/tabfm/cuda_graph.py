@@ -1,0 +1,40 @@
+"""Replays GPU kernels without Python, which would launch them more slowly than they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class CudaGraph(Generic[T]):
+    """``work``, always on tensors of the same shapes. It runs on the current CUDA stream.
+
+    Each replay writes its result over the last. Recordings that share a memory ``pool`` must share
+    a stream, other than the default one, and they write over each other's results too.
+    """
+
+    def __init__(self, work: Callable[..., T], device: torch.device, pool: Any = None) -> None:
+        self._work, self._device, self._pool = work, device, pool
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, *inputs: Tensor) -> T:
+        if self._device.type != "cuda":
+            return self._work(*inputs)
+        if self._graph is not None:
+            for held, new in zip(self._inputs, inputs, strict=True):
+                held.copy_(new.pin_memory(), non_blocking=True)
+            self._graph.replay()
+            return self._result
+        self._inputs: list[Tensor] = [tensor.to(self._device) for tensor in inputs]
+        result = self._work(*self._inputs)  # kernels cannot be compiled while they are recorded
+        graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.current_stream() if self._pool else None
+        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+            self._result: T = self._work(*self._inputs)
+        self._graph = graph
+        return result

@@ -1,1 +1,0 @@
-"""Joins the layers: from a context and options to something that predicts query rows."""

@@ -1,0 +1,1 @@
+"""What the whole process shares: threads, cancellation, progress, memory and the caches."""

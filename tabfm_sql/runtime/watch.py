@@ -1,0 +1,80 @@
+"""Runs a UDF's work on a worker thread, while DuckDB's thread watches for Ctrl-C.
+
+So progress and interrupts do not wait for a step that cannot be cut short, such as importing torch,
+and KeyboardInterrupt never lands in the middle of one.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import TypeVar
+
+from tabfm_sql.errors import TabFMError
+from tabfm_sql.runtime import ctrl_c, progress
+from tabfm_sql.runtime.cancellation import POLL_SECONDS, RUNNING, Job, interrupt
+from tabfm_sql.runtime.fork import ProcessLock
+from tabfm_sql.runtime.threads import WORKERS
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 0.5  # for cancelled work to notice, before it is left to end by itself
+IDLE_SECONDS = 1.0  # DuckDB does not say when a statement ends, so a pause this long counts as that
+
+_lock = ProcessLock()
+_idle_since = -math.inf
+
+
+def watched(work: Callable[[], T], new_statement: bool = False) -> T:
+    """``work()``, with progress shown. Raises TabFMError if the user interrupts it."""
+    job, futures = Job(), []
+    try:
+        _enter(job, new_statement)
+        _poll()
+        futures.append(WORKERS.submit(job, work))
+        while not job.is_cancelled and not futures[0].done():
+            if wait(futures, POLL_SECONDS).not_done:
+                _poll()
+    except BaseException as signalled:  # by Ctrl-C, or by another handler such as a time limit's
+        job.interrupted.append("")
+        if not isinstance(signalled, KeyboardInterrupt):
+            raise
+        ctrl_c.pressed()
+        interrupt()
+    finally:
+        _leave(job)
+    if job.is_cancelled:
+        wait(futures, GRACE_SECONDS)
+        raise TabFMError("Interrupted.")
+    # Popped, since an error's traceback would hold this frame, and the future the error: a cycle
+    # that keeps the failed work's arrays until the garbage collector happens to run.
+    return futures.pop().result()
+
+
+def _poll() -> None:
+    if ctrl_c.pressed():
+        interrupt()
+    progress.show()
+
+
+def _enter(job: Job, new_statement: bool) -> None:
+    ctrl_c.listen()
+    with _lock:
+        if not RUNNING:
+            pause = math.inf if new_statement else time.monotonic() - _idle_since
+            if pause > POLL_SECONDS:
+                ctrl_c.pressed()  # DuckDB has dealt with that one, or it was not meant for DuckDB
+            if pause > IDLE_SECONDS:
+                progress.restart()
+        RUNNING.add(job)
+
+
+def _leave(job: Job) -> None:
+    global _idle_since
+    with _lock:
+        RUNNING.discard(job)
+        _idle_since = time.monotonic()
+        if not RUNNING:  # the result may be printed next
+            progress.hide()

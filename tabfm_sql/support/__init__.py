@@ -1,1 +1,0 @@
-"""Which context rows are used."""

@@ -1,0 +1,57 @@
+"""AI_FEATURES: how each column of a context is read, and whether it gives the label away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tabfm_sql.context.partitions import Key
+from tabfm_sql.context.pool import SUPPORT_COLUMNS, Pool
+from tabfm_sql.context.selection import choose_support
+from tabfm_sql.data.frame import Column
+from tabfm_sql.errors import DataError
+from tabfm_sql.features.leaks import is_leak
+from tabfm_sql.features.plan import ColumnPlan, role_of
+from tabfm_sql.features.roles import LEFT_OUT
+from tabfm_sql.names import fold
+from tabfm_sql.tasks.call import Call, Row
+
+
+def run(call: Call) -> list[Row]:
+    options = call.options
+    no_features = {fold(name): _reading("partition") for name in options.partition_by or ()}
+    no_features |= dict.fromkeys(SUPPORT_COLUMNS, _reading(LEFT_OUT, "from AI_SUPPORT"))
+    if options.time_col in options.not_features:
+        no_features[fold(options.time_col or "")] = _reading(
+            "time", "list it in features to use it"
+        )
+
+    def describe(key: Key, pool: Pool) -> Iterator[Row]:
+        pool = choose_support(pool, call.model, options.seed).pool
+        classes = f", {len(pool.labels.classes):,} classes" if pool.labels.classes else ""
+        known = no_features | {fold(options.label_col): _reading("label", pool.task + classes)}
+        for name, sql_type in zip(call.schema.names, call.schema.types.values(), strict=True):
+            row = {"partition": call.partitions.show(key), "column_name": name}
+            parts = [] if fold(name) in known else pool.frame.named(name)
+            for part in parts:
+                shown = {"column_name": part.sql} if len(part.path) > 1 else {}
+                yield row | shown | {"column_type": part.sql_type} | _inspect(part, pool)
+            if not parts:
+                reading = known.get(fold(name), _reading(LEFT_OUT, "by features or exclude"))
+                yield row | {"column_type": sql_type} | reading
+
+    return call.partitions.each(describe)
+
+
+def _reading(role: str, detail: str = "", possible_leak: bool | None = None) -> Row:
+    return {"role": role, "detail": detail, "possible_leak": possible_leak}
+
+
+def _inspect(column: Column, pool: Pool) -> Row:
+    try:
+        role = role_of(column, pool.options)
+    except DataError as error:
+        return _reading("refused", str(error))
+    if role.name == LEFT_OUT:
+        return _reading(role.name, role.detail)
+    data = ColumnPlan([column], pool.options).fit(pool.frame, pool.target)
+    return _reading(role.name, role.detail, is_leak(data.inputs, data.target))

@@ -1,0 +1,116 @@
+"""From the structs that DuckDB hands a UDF to frames, whatever its Arrow settings are."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfm_sql.data.frame import Column, Frame, Kind
+from tabfm_sql.data.schema import Schema
+from tabfm_sql.features.plan import check_width
+from tabfm_sql.names import fold
+from tabfm_sql.udf.parser import parse_type
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+
+
+def to_frame(
+    rows: pa.StructArray, schema: Schema, only: Container[str] | None = None, exact: bool = False
+) -> Frame:
+    """``only`` holds folded names. STRUCTs and ARRAYs are spread into their parts.
+
+    The keys of partitions are read ``exact``, so that no two values become one double.
+    """
+    columns: list[Column] = []
+    parts = dict(zip(map(fold, rows.type.names), _fields(rows), strict=True))
+    for name, (folded, sql_type) in zip(schema.names, schema.types.items(), strict=True):
+        if folded in parts and (only is None or folded in only):
+            columns += _columns((name,), parse_type(sql_type), parts[folded], exact)
+    return Frame(columns, len(rows))
+
+
+def with_exact_keys(rows: pa.StructArray, keys: pa.Array, schema: Schema) -> Frame:
+    """``keys`` is a struct of the partition_by columns, or NULL without any."""
+    frame = to_frame(rows, schema)
+    if not pa.types.is_struct(keys.type):
+        return frame
+    return frame.updated(to_frame(keys, schema, exact=True).columns.values())
+
+
+def _fields(struct: pa.StructArray) -> list[pa.Array]:
+    """Not `flatten`, which aborts the process on a UNION."""
+    return [struct.field(at) for at in range(struct.type.num_fields)]
+
+
+def _columns(
+    path: tuple[str | int, ...], sql_type: Any, values: pa.Array, exact: bool
+) -> Iterator[Column]:
+    if sql_type.id == "struct":
+        for (name, child), part in zip(sql_type.children, _fields(values), strict=True):
+            for column in _columns((*path, name), child, part, exact):
+                yield replace(column, values=pc.if_else(values.is_valid(), column.values, None))
+    elif sql_type.id == "array":
+        (_, child), (_, size) = sql_type.children
+        check_width(size)
+        for position in range(size):
+            parts = _columns((*path, position + 1), child, pc.list_element(values, position), exact)
+            yield from (replace(part, sizes=(size, *part.sizes)) for part in parts)
+    else:
+        if isinstance(values, pa.ExtensionArray):
+            values = values.storage
+        yield Column(path, str(sql_type), *_normalise(sql_type.id, values, exact))
+
+
+def _normalise(type_id: str, values: pa.Array, exact: bool) -> tuple[Kind, pa.Array]:
+    arrow_type = values.type
+    if type_id == "boolean":
+        return Kind.BOOLEAN, values.cast(pa.int8())
+    if type_id in ("hugeint", "uhugeint"):  # sent as text
+        return Kind.INTEGER, values.cast(pa.string()).cast(pa.decimal256(40, 0))
+    if exact and type_id in ("bignum", "time with time zone"):  # sent as text
+        return Kind.INTEGER if type_id == "bignum" else Kind.TEXT, values.cast(pa.large_string())
+    if type_id in ("varchar", "enum", "uuid"):
+        if pa.types.is_dictionary(arrow_type):
+            values = values.dictionary.cast(pa.large_string()).take(values.indices)
+        return Kind.UUID if type_id == "uuid" else Kind.TEXT, values.cast(pa.large_string())
+    if pa.types.is_integer(arrow_type):
+        return Kind.INTEGER, values
+    if pa.types.is_decimal(arrow_type):
+        return Kind.FRACTION, values.cast(pa.decimal128(38, arrow_type.scale))
+    if pa.types.is_floating(arrow_type):
+        numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return Kind.FRACTION, pa.array(numbers + 0.0, from_pandas=True)  # -0 is 0, and NaN is NULL
+    if pa.types.is_date(arrow_type) or pa.types.is_timestamp(arrow_type):
+        return Kind.INSTANT, _seconds(values, exact)
+    if pa.types.is_time(arrow_type):
+        return Kind.DURATION, _seconds(values)
+    missing = np.asarray(values.is_null())
+    if pa.types.is_interval(arrow_type):
+        parts = np.frombuffer(values.buffers()[1], _INTERVAL, values.offset + len(values))
+        parts = parts[values.offset :]
+        days = parts["months"] * 30.0 + parts["days"]  # DuckDB compares a month as 30 days
+        return Kind.DURATION, pa.array(days * 86_400 + parts["nanoseconds"] / 1e9, mask=missing)
+    return Kind.OTHER, pa.array(np.zeros(len(values), np.int8), mask=missing)
+
+
+def _seconds(values: pa.Array, exact: bool = False) -> pa.Array:
+    """The same double for the same instant in any unit, and NULL for 'infinity'."""
+    is_date = pa.types.is_date32(values.type)
+    ticks = np.asarray(values.view(pa.int32() if is_date else pa.int64()).fill_null(0))
+    largest = np.iinfo(ticks.dtype).max
+    missing = np.asarray(values.is_null()) | (ticks == largest) | (ticks <= -largest)
+    if exact:
+        tick = Decimal(86_400) if is_date else Decimal(1) / _PER_SECOND[values.type.unit]
+        return pc.multiply(pa.array(ticks, mask=missing).cast(pa.decimal128(19)), tick)
+    if is_date:
+        return pa.array(ticks * 86_400.0, mask=missing)
+    per_second = _PER_SECOND[values.type.unit]
+    whole, part = np.divmod(ticks, per_second)
+    return pa.array(whole + part / per_second, mask=missing)

@@ -1,0 +1,125 @@
+"""The UDFs that call a function's task, and turn what it gives into Arrow."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.schema import Schema
+from tabfm_sql.errors import DataError, LimitError
+from tabfm_sql.limits import MAX_TEST_ROWS
+from tabfm_sql.names import fold, quote_name, suggest
+from tabfm_sql.options import Options
+from tabfm_sql.tasks.call import Row, ScoreBatch
+from tabfm_sql.udf.arrow import to_frame, with_exact_keys
+from tabfm_sql.udf.context_stream import read_call
+from tabfm_sql.udf.functions import FUNCTIONS, Function
+from tabfm_sql.udf.handles import Handles
+from tabfm_sql.udf.outputs import outputs_of
+from tabfm_sql.udf.request import Request
+from tabfm_sql.udf.udf import arrow_type
+
+
+class _Statement(NamedTuple):
+    request: Request
+    query: Schema
+    score: ScoreBatch
+
+
+STATEMENTS = Handles[_Statement]()
+
+
+def _run(function: Function, *arguments: object) -> Any:
+    return import_module(f"tabfm_sql.tasks.{function.task}").run(*arguments)
+
+
+def listing(name: pa.Array) -> list[Row]:
+    return _run(FUNCTIONS[name[0].as_py()])
+
+
+def table(stream: pa.Array, rows: pa.Array, *test_table: pa.Array) -> list[Row]:
+    request, call = read_call(stream, rows)
+    if len(request.function.relations) == 1:
+        return _run(request.function, call)
+    test = _read_test_table(call.options, *test_table) if test_table else None
+    return _run(request.function, call, test)
+
+
+def fit(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement: pa.Array) -> int:
+    """Returns the handle with which `score` gets each batch of query rows."""
+    request, call = read_call(stream, rows)
+    query = Schema("query", query_schema[0].as_py())
+    for output in outputs_of(request).names():
+        if output in query:
+            raise DataError(
+                f"The query already has a column {quote_name(output)}, which {request.name} adds. "
+                f"Rename it, or write SELECT * EXCLUDE ({quote_name(output)})."
+            )
+    score_batch = _run(request.function, call, query)
+    return STATEMENTS.hold(_Statement(request, query, score_batch), *statement[0].as_py())
+
+
+def score(handle: pa.Array, rows: pa.Array, keys: pa.Array) -> pa.Array:
+    request, query, score_batch = STATEMENTS[handle[0].as_py()]
+    key_names = {*map(fold, request.options.partition_by or ())}
+    converted: dict[str, list[Column]] = {}  # each column once, however many partitions read it
+
+    def read(columns: list[Column]) -> Frame:
+        names = dict.fromkeys(str(column.key[0]) for column in columns)
+        if new := names.keys() - converted.keys():
+            is_key = new <= key_names
+            parts: dict[str, list[Column]] = {name: [] for name in new}
+            for part in to_frame(keys if is_key else rows, query, new, is_key).columns.values():
+                parts[str(part.key[0])].append(part)
+            converted.update(parts)
+        frame = Frame((part for name in names for part in converted[name]), len(rows))
+        frame.require(columns, "query")
+        return frame
+
+    returns, scored = _struct_type(request.function), list(score_batch(read))
+    # A row that gets no result points at the NULL in front.
+    parts, place, count = [pa.nulls(1, returns)], np.zeros(len(rows), np.int64), 1
+    for at, columns in (each for each in scored if each[1]):
+        parts.append(_to_struct(columns, len(at), returns))
+        place[at], count = np.arange(count, count + len(at)), count + len(at)
+    is_whole = len(parts) == 2 and np.array_equal(place, np.arange(1, len(rows) + 1))
+    return parts[1] if is_whole else pa.concat_arrays(parts).take(place)
+
+
+@cache
+def _struct_type(function: Function) -> pa.StructType:
+    return arrow_type(function.columns)
+
+
+def _to_struct(columns: Row, rows: int, declared: pa.StructType) -> pa.Array:
+    def array(field: pa.Field) -> pa.Array:
+        value = columns.get(field.name)
+        if value is None:
+            return pa.nulls(rows, field.type)
+        return (
+            value if isinstance(value, pa.Array) else pa.repeat(pa.scalar(value, field.type), rows)
+        )
+
+    return pa.StructArray.from_arrays([*map(array, declared)], fields=list(declared))
+
+
+def _read_test_table(options: Options, schema: pa.Array, rows: pa.Array) -> Frame:
+    described = Schema("test table", schema[0].as_py())
+    for name in (options.label_col, *(options.partition_by or ())):
+        if name not in described:
+            raise DataError(
+                f"The test table has no column {quote_name(name)}. {suggest(name, described.names)}"
+            )
+    cells, keys = rows.flatten().flatten()
+    frame = with_exact_keys(cells, keys, described)
+    if frame.rows > MAX_TEST_ROWS:
+        raise LimitError(
+            f"The test table is over the limit of {MAX_TEST_ROWS:,} rows. "
+            "Test on a sample, as in 'FROM t USING SAMPLE 100000'."
+        )
+    return frame

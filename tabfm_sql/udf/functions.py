@@ -1,0 +1,157 @@
+"""Each SQL function, declared once. Its macro, its UDF and its place in the CLI follow from this.
+
+Types are written as `str`, `bool`, `int` or `float`, `[T]` for a LIST and `{name: T}` for a STRUCT,
+so that the shell can start without importing Arrow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+
+class Shape(Enum):
+    """What a function returns, and so what `run` in its task's file takes and gives."""
+
+    LISTING = "a table that needs no context: run() gives its rows"
+    TABLE = "a small table: run(call), or run(call, test_table) with two relations, gives its rows"
+    CONTEXT_ROWS = "rows of the context: run(call) gives each one's `position` and added columns"
+    QUERY_ROWS = "each query row with added columns: run(call, query_schema) gives a ScoreBatch"
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    task: str  # its file in tasks/
+    shape: Shape
+    columns: dict[str, Any]
+    relations: tuple[str, ...] = ("context_query",)  # a TABLE's second one is optional
+    options: tuple[str, ...] = ()
+    default_model: str | None = None  # with one, `model` is an option and not the first argument
+    takes_several_models: bool = False
+    partition_column: str | None = None  # which is there only with partition_by
+    hidden_columns: tuple[str, ...] = ()  # which only the report reads
+    predicts_label: bool = False  # then outputs.py names and types its columns after the label
+
+    @property
+    def udf(self) -> str:
+        return f"tabfm_{self.task}"
+
+
+_COLUMNS = ("label_col", "features", "exclude", "categorical", "task")
+_SUPPORT = ("seed", "max_context", "support", "partition_by", "time_col", "as_of", "half_life")
+_FITTING = (*_COLUMNS, "n_ensembles", "ensemble", "precision", *_SUPPORT)
+
+_OF_CLASSES = "precision recall accuracy f1_score log_loss roc_auc calibration_error"
+_OF_NUMBERS = (
+    "mean_absolute_error mean_squared_error median_absolute_error r2_score explained_variance"
+)
+METRICS = dict.fromkeys(f"{_OF_CLASSES} {_OF_NUMBERS}".split(), float)
+
+PREDICT = Function(
+    "AI_PREDICT",
+    "predict",
+    Shape.QUERY_ROWS,
+    relations=("context_query", "query_table"),
+    options=(*_FITTING, "calibrate", "coverage", "explain", "provenance"),
+    predicts_label=True,
+    columns={
+        "class": str,
+        # Not yet a MAP, whose keys DuckDB would check on arrival, and again when they are cast.
+        "probs": [{"label": str, "prob": float}],
+        "in_set": [str],
+        "mean": float,
+        "lower": float,
+        "upper": float,
+        "reasons": [{"feature": str, "effect": float}],
+        "provenance": {
+            "model": str,
+            "weights_sha256": str,
+            "support_sha256": str,
+            "support_rows": int,
+            "strategy": str,
+            "options": str,
+            "version": str,
+            "scores": [{"model": str, "error": float, "weight": float, "context": int}],
+            "duckdb_version": str,
+        },
+    },
+)
+EVALUATE = Function(
+    "AI_EVALUATE",
+    "evaluate",
+    Shape.TABLE,
+    relations=("context_query", "test_table"),
+    options=(*_FITTING, "calibrate", "folds", "draws"),
+    takes_several_models=True,
+    hidden_columns=("pictures",),
+    columns={
+        "model": str,
+        "partition": str,
+        "task": str,
+        "rows": int,
+        "seconds": float,
+        **METRICS,
+        "baseline": METRICS,
+        "spread": {name: {"p5": float, "p50": float, "p95": float} for name in METRICS},
+        "pictures": str,
+    },
+)
+IMPORTANCE = Function(
+    "AI_IMPORTANCE",
+    "importance",
+    Shape.TABLE,
+    options=_FITTING,
+    partition_column="partition",
+    columns={"partition": str, "feature": str, "importance": float, "importance_std": float},
+)
+SUPPORT = Function(
+    "AI_SUPPORT",
+    "support",
+    Shape.CONTEXT_ROWS,
+    options=_FITTING,
+    partition_column="_support_partition",
+    columns={
+        "position": int,
+        "_support_weight": float,
+        "_support_group": int,
+        "_support_strategy": str,
+        "_support_partition": str,
+    },
+)
+FEATURES = Function(
+    "AI_FEATURES",
+    "features",
+    Shape.TABLE,
+    options=(*_COLUMNS, *_SUPPORT),
+    default_model="tabfm-mini",
+    partition_column="partition",
+    columns={
+        "partition": str,
+        "column_name": str,
+        "column_type": str,
+        "role": str,
+        "detail": str,
+        "possible_leak": bool,
+    },
+)
+MODELS = Function(
+    "AI_MODELS",
+    "models",
+    Shape.LISTING,
+    relations=(),
+    columns={
+        "name": str,
+        "license": str,
+        "commercial_use": bool,
+        "size_bytes": int,
+        "max_context": int,
+        "downloaded": bool,
+        "loaded": bool,
+        "device": str,
+        "installed": bool,
+    },
+)
+
+FUNCTIONS = {each.name: each for each in list(globals().values()) if isinstance(each, Function)}

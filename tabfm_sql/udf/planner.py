@@ -1,0 +1,157 @@
+"""Writes the SQL that runs in a public macro's place. It sees the arguments, but no schema."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from tabfm_sql.errors import ArgumentError
+from tabfm_sql.limits import MAX_TEST_ROWS
+from tabfm_sql.names import fold, quote_name, quote_text
+from tabfm_sql.options import UNSET, Options
+from tabfm_sql.udf.context_sql import ContextSql, row_and_keys, schema_of, with_named_columns
+from tabfm_sql.udf.functions import Shape
+from tabfm_sql.udf.outputs import LABEL, SCORED, outputs_of
+from tabfm_sql.udf.relations import relation_sql
+from tabfm_sql.udf.request import Request, function_named
+
+
+def plan(
+    name: pa.Array, model: pa.Array, relations: pa.Array, options: pa.Array, caller: pa.Array
+) -> str:
+    function = function_named(name[0].as_py())
+    if function.shape is Shape.LISTING:
+        rows = f"tabfm_value({function.udf}('{function.name}'))"
+        return f"SELECT unnest({rows}, recursive := true)"
+    names = _model_names(model[0].as_py(), function.takes_several_models)
+    request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
+    for each in request.models:
+        each.check(request.options)
+    texts, (first, *second) = relations[0].as_py(), function.relations
+    context = ContextSql(request, relation_sql(texts[first], first))
+    if function.shape is Shape.QUERY_ROWS:
+        return _query_rows_sql(context, relation_sql(texts[second[0]], second[0]))
+    if function.shape is Shape.CONTEXT_ROWS:
+        return _context_rows_sql(context)
+    tests = [relation_sql(texts[each], each) for each in second if texts[each] != UNSET]
+    return _table_sql(context, *tests)
+
+
+def _given(options: pa.StructArray) -> dict[str, Any]:
+    """The options as Python values."""
+    given = {}
+    for field, values in zip(options.type, options.flatten(), strict=True):
+        if pa.types.is_timestamp(field.type) and field.type.tz:  # Python lacks zones such as 'PST'
+            values = values.cast(pa.timestamp(field.type.unit, "+00:00"))
+        try:
+            given[field.name] = values[0].as_py()
+        except (OverflowError, ValueError):
+            raise ArgumentError(
+                f"{field.name} must be a date or a timestamp in the years 1 to 9999."
+            ) from None
+    return given
+
+
+def _model_names(model: Any, several: bool) -> list[str]:
+    names = model if several and isinstance(model, list) else [model]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ArgumentError("model must be a name such as 'tabfm-mini'. AI_MODELS() lists them.")
+    return list(names)
+
+
+def _shown(request: Request, *left_out: str) -> list[str]:
+    """The declared columns that this call returns."""
+    function = request.function
+    absent = {*left_out, None if request.options.partition_by else function.partition_column}
+    return [quote_name(name) for name in function.columns if name not in absent]
+
+
+def _table_sql(context: ContextSql, test_table: str | None = None) -> str:
+    request, arguments = context.request, context.arguments()
+    if test_table:
+        named = with_named_columns(test_table, request.options)
+        rows = f"SELECT {{{row_and_keys(request.options)}}} AS row FROM {named}"
+        arguments += f", {schema_of(test_table)}"
+        arguments += f", (SELECT list(row) FROM ({rows} LIMIT {MAX_TEST_ROWS + 1}))"
+    return f"""
+        WITH {context.ctes}
+        SELECT {", ".join(f"__tabfm_row.{name}" for name in _shown(request))} FROM (
+            SELECT unnest(found) AS __tabfm_row
+            FROM (
+                SELECT tabfm_value({request.function.udf}({arguments})) AS found FROM __tabfm_rows
+            )
+        )"""
+
+
+def _context_rows_sql(context: ContextSql) -> str:
+    """The rows stay in DuckDB, and so keep their types. The UDF only points at them."""
+    request = context.request
+    call = (
+        f"{request.function.udf}({context.arguments('list_transform(held, lambda r: r.passed)')})"
+    )
+    added = ", ".join(f"__tabfm_pick.{name}" for name in _shown(request, "position"))
+    both = f"SELECT {context.passed} AS passed, {context.whole} AS whole FROM __tabfm_rows"
+    return f"""
+        WITH {context.ctes}
+        SELECT __tabfm_row.*, {added}
+        FROM (
+            SELECT unnest(list_select(held, list_transform(picks, lambda p: p.position))).whole
+                    AS __tabfm_row,
+                unnest(picks) AS __tabfm_pick
+            FROM (
+                SELECT held, tabfm_value({call}) AS picks
+                FROM (SELECT list({{passed: passed, whole: whole}}) AS held FROM ({both}))
+            )
+        )"""
+
+
+def _query_rows_sql(context: ContextSql, query: str) -> str:
+    request, options = context.request, context.request.options
+    fit = f"tabfm_fit({context.arguments()}, {schema_of(query)}, {context.statement})"
+    # The query's label stays out of the UDF. The anchor keeps the set of columns from being empty.
+    anchor, key, number = "__tabfm_anchor", "__tabfm_key", "__tabfm_number"
+    wanted = f"NOT {_is_among([*options.not_features, *(options.exclude or ()), key, number])}"
+    if options.features:
+        wanted += f" AND {_is_among(options.features)}"
+    wanted += f" OR {_is_among([anchor])}"
+    rows, in_order = f"SELECT *, NULL AS {anchor} FROM {query}", ""
+    ours = [anchor, LABEL, SCORED]
+    if options.partition_by:
+        # Scored one partition after another, each needs its context once, whatever the cache holds.
+        keys = f"*COLUMNS(lambda c: {_is_among([*options.partition_by, anchor])})"
+        rows = f"""
+            SELECT *, tabfm_keys(struct_pack({keys})) AS {key}, row_number() OVER () AS {number}
+            FROM ({rows}) ORDER BY hash({key})"""
+        in_order = f"ORDER BY {number} ASC"  # whatever default_order is
+        ours += [key, number]
+    return f"""
+        WITH {context.ctes},
+        __tabfm_fitted AS MATERIALIZED (
+            SELECT tabfm_value({fit}) AS handle,
+                -- Only its type matters. Nothing can be cast to the type of a bare NULL.
+                replace_type(first({quote_name(options.label_col)}), NULL, NULL::VARCHAR) AS label
+            FROM __tabfm_rows
+        )
+        SELECT * EXCLUDE ({", ".join(map(quote_name, ours))}),
+            unnest({outputs_of(request).sql()})
+        FROM (
+            SELECT *, (SELECT label FROM __tabfm_fitted) AS {LABEL},
+            tabfm_value({request.function.udf}(
+                (SELECT handle FROM __tabfm_fitted),
+                tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted}))),
+                {key if options.partition_by else "NULL"}
+            )) AS {SCORED}
+            FROM ({rows})
+            -- The context is checked even where only query columns are selected.
+            WHERE (SELECT handle FROM __tabfm_fitted) IS NOT NULL
+        )
+        {in_order}"""
+
+
+def _is_among(names: Iterable[str]) -> str:
+    """Whether the column name ``c`` is one of these."""
+    folded = f"translate(c, '{string.ascii_uppercase}', '{string.ascii_lowercase}')"
+    return f"list_contains([{', '.join(quote_text(fold(name)) for name in names)}], {folded})"

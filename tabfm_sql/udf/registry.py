@@ -1,0 +1,23 @@
+"""The list of UDFs that every interface registers."""
+
+from __future__ import annotations
+
+from tabfm_sql.udf.functions import FUNCTIONS, Function, Shape
+from tabfm_sql.udf.udf import Udf
+
+
+def _udf_of(function: Function) -> Udf:
+    if function.shape is Shape.QUERY_ROWS:
+        return Udf(function.udf, "dispatch.score", function.columns)
+    code = "dispatch.listing" if function.shape is Shape.LISTING else "dispatch.table"
+    return Udf(function.udf, code, [function.columns])
+
+
+UDFS = (
+    # DuckDB folds a UDF at bind time only if it is not volatile.
+    Udf("tabfm_plan", "planner.plan", str, volatile=False),
+    Udf("tabfm_stream", "context_stream.start", int),
+    Udf("tabfm_admit", "context_stream.admit", float, watched=False),
+    Udf("tabfm_fit", "dispatch.fit", int),
+    *map(_udf_of, FUNCTIONS.values()),
+)

@@ -1,0 +1,53 @@
+"""A call's function, models and options: checked at bind time, and carried to run time as JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from tabfm_sql import settings
+from tabfm_sql.cluster import ClusterBackend
+from tabfm_sql.models.base import Model
+from tabfm_sql.models.registry import find_model
+from tabfm_sql.options import Options
+from tabfm_sql.udf.access import has_external_access
+from tabfm_sql.udf.functions import FUNCTIONS, PREDICT, Function
+
+BIGQUERY_PREDICT = "AI.PREDICT"
+
+
+def function_named(name: str) -> Function:
+    return PREDICT if name == BIGQUERY_PREDICT else FUNCTIONS[name]
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str  # of the SQL function
+    model_names: list[str]
+    options: Options
+    caller: str
+
+    @property
+    def as_bigquery(self) -> bool:
+        """Then every numeric label regresses, and probabilities are a list."""
+        return self.name == BIGQUERY_PREDICT
+
+    @property
+    def function(self) -> Function:
+        return function_named(self.name)
+
+    @cached_property
+    def models(self) -> list[Model]:
+        access = partial(has_external_access, self.caller)
+        models = [find_model(name, access) for name in self.model_names]
+        address = settings.cluster()
+        return [model.on(ClusterBackend(address)) for model in models] if address else models
+
+    def to_json(self) -> str:
+        return json.dumps([self.name, self.model_names, self.options.given(), self.caller])
+
+    @classmethod
+    def from_json(cls, text: str) -> Request:
+        name, model_names, options, caller = json.loads(text)
+        return cls(name, model_names, Options.parse(options), caller)

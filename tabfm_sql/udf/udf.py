@@ -1,0 +1,81 @@
+"""One UDF: it takes Arrow arrays of any type, and returns STRUCT(error, value).
+
+The code behind it is imported when it is first called, so that opening a connection stays quick.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import pyarrow as pa
+
+from tabfm_sql.errors import TabFMError
+from tabfm_sql.runtime.watch import watched
+
+_ARROW_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_SQL_TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE"}
+_OUT_OF_MEMORY = (
+    "The call ran out of memory. Lower max_context, n_ensembles or cache_size, or pass fewer rows "
+    "or columns."
+)
+
+
+def arrow_type(declared: Any) -> pa.DataType:
+    """Of a type as functions.py writes it."""
+    if isinstance(declared, dict):
+        return pa.struct({name: arrow_type(part) for name, part in declared.items()})
+    return pa.list_(arrow_type(*declared)) if isinstance(declared, list) else _ARROW_TYPES[declared]
+
+
+def _sql_type(declared: Any) -> str:
+    if isinstance(declared, dict):
+        parts = (f'"{name}" {_sql_type(part)}' for name, part in declared.items())
+        return f"STRUCT({', '.join(parts)})"
+    return _sql_type(*declared) + "[]" if isinstance(declared, list) else _SQL_TYPES[declared]
+
+
+def _whole(chunked: pa.ChunkedArray) -> pa.Array:
+    return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()  # a copy
+
+
+@dataclass(frozen=True, eq=False)
+class Udf:
+    name: str
+    code: str  # module.function, within this package
+    returns: Any  # a type as functions.py writes it
+    volatile: bool = True
+    watched: bool = True  # off for one that is always brief, and called too often to pay for that
+
+    @property
+    def sql_return_type(self) -> str:
+        return _sql_type({"error": str, "value": self.returns})
+
+    @cached_property
+    def _value_type(self) -> pa.DataType:
+        return arrow_type(self.returns)
+
+    def __call__(self, *arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
+        """A function returns an array with a value for each row, or the one value of all rows."""
+        arrays = [_whole(a) if isinstance(a, pa.ChunkedArray) else a for a in arguments]
+        rows = len(arrays[0])
+        error: str | None = None
+        value: Any = None
+
+        def work() -> Any:
+            module, name = self.code.split(".")
+            return getattr(import_module(f"{__package__}.{module}"), name)(*arrays)
+
+        try:
+            # A UDF that is not volatile is called as a statement is bound.
+            value = watched(work, not self.volatile) if self.watched else work()
+        except TabFMError as refusal:
+            error = str(refusal)
+        except MemoryError:  # what is checked beforehand is only an estimate
+            error = _OUT_OF_MEMORY
+        if not isinstance(value, pa.Array):
+            value = pa.array([value] * rows, self._value_type)
+        errors = pa.repeat(error, rows) if error else pa.nulls(rows, pa.string())
+        return pa.StructArray.from_arrays([errors, value], ["error", "value"])
