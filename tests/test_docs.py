@@ -31,18 +31,44 @@ def options_table():
     return "\n".join(lines)
 
 
-ON_PENGUINS = ["auto", "evaluation", "inputs", "models", "reference"]
+# For each page, what holds for the result of each of its statements.
+ON_PENGUINS = {
+    "README.md": ["count(*) = 11 AND bool_and((predicted_sex = 'female') = (female > 0.5))"],
+    "docs/auto.md": [
+        "count(*) = 86 AND avg((predicted_sex = sex)::INT) > 0.85",
+        "count(*) = 5 AND sum(weight) BETWEEN 0.8 AND 1.3 AND max(error) < ln(2)",
+    ],
+    "docs/evaluation.md": [
+        "bool_and(accuracy > 0.85 AND by_guessing < 0.55)",
+        "avg((body_mass_g BETWEEN predicted_body_mass_g_lower AND predicted_body_mass_g_upper)"
+        "::INT) BETWEEN 0.83 AND 0.97",
+        "avg((sex IN predicted_sex_set)::INT) > 0.9 AND avg(len(predicted_sex_set)) < 1.4",
+        "arg_max(feature, importance) = 'bill_length_mm' AND count(*) = 7",
+        "bool_and(predicted_species = 'Adelie' AND cardinality(predicted_species_reasons) = 7)",
+    ],
+    "docs/inputs.md": [
+        "list(role) = ['left out', 'label', 'category', 'number', 'number', 'number', 'number', "
+        "'category', 'number']"
+    ],
+    "docs/models.md": [],
+    "docs/reference.md": [
+        "count(*) = 11 AND bool_and(predicted_bill_depth_mm BETWEEN 13 AND 21.5)"
+    ],
+}
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ON_PENGUINS)])
-def test_the_examples_on_penguins_run(con, page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ON_PENGUINS)
+def test_the_examples_on_penguins_give_what_the_page_says(con, page, tmp_path, monkeypatch):
     con.execute(f"""
         CREATE TABLE penguins AS FROM '{PENGUINS}';
         CREATE TABLE known AS FROM penguins WHERE id % 4 <> 0;
         CREATE TABLE held_back AS FROM penguins WHERE id % 4 = 0""")
-    for sql in blocks(page, "sql"):
-        for statement in con.extract_statements(sql):
-            assert con.execute(statement.query).fetchall()
+    statements = [each.query for sql in blocks(page, "sql") for each in con.extract_statements(sql)]
+    for sql, holds in zip(statements, ON_PENGUINS[page], strict=True):
+        con.sql(sql).create("result")
+        result = con.table("result")
+        assert result.aggregate(holds).fetchall() == [(True,)], f"{holds}\n{result}"
+        con.execute("DROP TABLE result")
     monkeypatch.chdir(tmp_path)
     for code in blocks(page, "python"):
         exec(code, {"con": con, "tabfm_sql": tabfm_sql})

@@ -31,7 +31,10 @@ for context, options in json.loads(sys.argv[1]):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this cap")
-def test_each_limit_is_refused_under_a_memory_cap():
+def test_each_limit_is_refused_under_a_memory_cap(monkeypatch):
+    # By default DuckDB's allocator keeps the address space of a refused statement: 200 to 650 MB
+    # here, by which threads ran it. The cap counts that, and NumPy and torch cannot reuse it.
+    monkeypatch.setenv("DUCKDB_JE_MALLOC_CONF", "retain:false,dirty_decay_ms:0,muzzy_decay_ms:0")
     rows = "SELECT range / 1 AS x, {} AS label FROM range({})".format
     cases = {
         "limit is 5,000": (
@@ -48,6 +51,11 @@ def test_each_limit_is_refused_under_a_memory_cap():
         "Lower max_context": (
             rows("range < 5", 20_000),
             ", n_ensembles := 256, max_context := 20000",
+        ),
+        "with 256 members": (
+            "SELECT list_transform(range(400), lambda j: sin(i * j))::DOUBLE[400] AS v, "
+            "i < 9 AS label FROM range(5000) t(i)",
+            ", n_ensembles := 256, max_context := 5000",
         ),
         "predicted": (
             rows("range % 2 = 0", 3_000_000),

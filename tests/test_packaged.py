@@ -114,3 +114,11 @@ def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypa
     refused(con, sql, "damaged", f"pull {model} --again")
     monkeypatch.setattr(estimator, "find_spec", lambda _: None)
     refused(con, sql, f"pip install 'tabfm-sql[{model}]'")
+
+
+def test_replaced_weights_leave_no_stale_prediction(con, served):
+    cli.main(["pull", "tabicl"])
+    make_tables(con)
+    before = predict(con, model="tabicl", **EXACT)
+    write_tabicl(TABICL.paths["classification"].parent)
+    assert np.abs(predict(con, model="tabicl", **EXACT) - before).max() > 1e-3

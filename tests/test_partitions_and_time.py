@@ -183,3 +183,31 @@ def test_time_is_a_feature_when_listed(con):
 )
 def test_options_that_could_leak_are_refused(con, options, words):
     refused(con, f"AI_PREDICT('tabfm-mini', context, query, {options})", *words)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "(9007199254740992::HUGEINT + number)::BIGNUM",
+        "('1' || repeat('0', 90) || number)::BIGNUM",
+        "make_timestamp_ns(1700000000000000000 + number)",
+        "{a: make_timestamp_ns(1700000000000000000 + number)}",
+        "TIMESTAMP '9999-12-31' + to_microseconds(number)",
+        "('10:00:00+0' || number)::TIMETZ",
+    ],
+)
+def test_keys_that_differ_by_the_least_amount_are_apart(con, key):
+    rows = f"SELECT id, x, number::VARCHAR || '!' AS label, {key} AS k FROM lines LIMIT 30"
+    found = answers(con, rows, rows, partition_by="k")
+    assert found == {row: {f"{row % 3}!": 1} for row in range(30)}
+    sql = call("AI_EVALUATE", "linear", rows, rows, partition_by="k")
+    counted = con.sql(f"SELECT count(DISTINCT partition), sum(rows), min(accuracy) FROM {sql}")
+    assert counted.fetchall() == [(3, 30, 1)]
+
+
+def test_the_sessions_settings_change_nothing(con):
+    expected = answers(con, partition_by="tenant")
+    con.execute("SET default_order = 'DESC'; SET TimeZone = 'PST'")
+    assert list(answers(con, partition_by="tenant")) == list(expected) == sorted(expected)
+    sql = "FROM AI_SUPPORT('linear', context, time_col := 'at_time', as_of := now())"
+    assert len(con.sql(sql).fetchall()) == 600

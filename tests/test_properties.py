@@ -53,44 +53,60 @@ OPTIONS = [
 ]
 
 
-def table(rng, cells, rows):
+# Cells that have one reading, so that a table of them has to be predicted.
+READABLE = [CELLS[at] for at in (0, 1, 2, 3, 4, 6, 12, 16, 18, 19, 21, 22, 23)]
+LABELS = ["k % 2 = 0", "k / 3", "k::DECIMAL(20, 4) / 3", "'class ' || k % 13"]
+
+
+def table(rng, cells, rows, gaps):
     columns = []
     for j, cell in enumerate(cells):
         name = "label" if j == len(cells) - 1 else f"c{j}"
         k = f"(hash(range, {rng.randrange(99)}) % {rng.choice([2, 5, 70])})::INT"
-        gaps = f"hash(range, {j}) % 10 >= {rng.choice([0, 0, 3, 9])}"
-        columns.append(f"list_transform([{k}], lambda k: {cell})[if({gaps}, 1, 2)] AS {name}")
+        filled = f"hash(range, {j}) % 10 >= {rng.choice(gaps)}"
+        columns.append(f"list_transform([{k}], lambda k: {cell})[if({filled}, 1, 2)] AS {name}")
     return f"SELECT {', '.join(columns)} FROM range({rows})"
+
+
+def assert_predicts(con, model, options):
+    sql = call("AI_PREDICT", model, "c", "q", n_ensembles=2, **options)
+    rows = con.sql(f"SELECT COLUMNS('^predicted_label(_probs)?$') FROM {sql}").fetchall()
+    assert len(rows) == 6
+    for value, *probs in rows:
+        assert value is not None or "partition_by" in options
+        assert not isinstance(value, float) or np.isfinite(value)
+        assert not any(probs) or sum(probs[0].values()) == pytest.approx(1)
 
 
 MODELS = [*["tabfm-mini"] * 8, "auto", "linear", "lightgbm", "xgboost"]
 
 
 @pytest.mark.parametrize(("seed", "model"), list(enumerate(MODELS)))
+def test_any_readable_schema_predicts(con, seed, model):
+    rng = random.Random(seed)
+    for _ in range(6):
+        cells = [*rng.choices(READABLE, k=rng.randint(1, 3)), rng.choice(LABELS)]
+        con.execute(f"CREATE OR REPLACE TABLE c AS {table(rng, cells, 90, [0, 0, 3])}")
+        con.execute(f"CREATE OR REPLACE TABLE q AS {table(rng, cells, 6, [0, 3, 9])}")
+        options = [{}, {"max_context": 40}, {"coverage": 0.5, "explain": True, "provenance": True}]
+        assert_predicts(con, model, rng.choice(options))
+
+
+@pytest.mark.parametrize(("seed", "model"), list(enumerate(MODELS)))
 def test_any_schema_predicts_or_is_refused_clearly(con, seed, model):
-    rng, predicted = random.Random(seed), 0
+    rng, refusals, gaps = random.Random(seed), 0, [0, 0, 0, 0, 3, 9]
     for _ in range(20):
-        label = rng.choice([*CELLS[:3], "k / 3", "'class ' || k % 13"] * 10 + CELLS)
-        cells = [*rng.choices(CELLS, k=rng.randint(1, 3)), label]
+        cells = [*rng.choices(CELLS, k=rng.randint(1, 3)), rng.choice(LABELS * 20 + CELLS)]
         others = [rng.choice(CELLS) if rng.random() < 0.1 else cell for cell in cells]
-        con.execute(
-            f"CREATE OR REPLACE TABLE c AS {table(rng, cells, rng.choice([1, 2, 5, 30, 90]))}"
-        )
-        con.execute(f"CREATE OR REPLACE TABLE q AS {table(rng, others, 6)}")
+        rows = rng.choice([1, 2, 5, 30, 30, 90, 90])
+        con.execute(f"CREATE OR REPLACE TABLE c AS {table(rng, cells, rows, gaps)}")
+        con.execute(f"CREATE OR REPLACE TABLE q AS {table(rng, others, 6, gaps)}")
         options = rng.choice(OPTIONS)
-        sql = call("AI_PREDICT", model, "c", "q", n_ensembles=2, **options)
         try:
-            rows = con.sql(f"SELECT COLUMNS('^predicted_label(_probs)?$') FROM {sql}").fetchall()
+            assert_predicts(con, model, options)
         except duckdb.Error as error:
-            message = str(error)
+            message, refusals = str(error), refusals + 1
             assert message.startswith("Invalid Input Error"), (cells, others, options)
             assert "Python exception" not in message, (cells, others, options)
             assert "damaged" not in message, (cells, others, options)
-            continue
-        predicted += 1
-        assert len(rows) == 6
-        for value, *probs in rows:
-            assert value is not None or "partition_by" in options
-            assert not isinstance(value, float) or np.isfinite(value)
-            assert not any(probs) or sum(probs[0].values()) == pytest.approx(1)
-    assert predicted >= 3
+    assert refusals <= 14  # many of the cells, labels and options are meant to be refused

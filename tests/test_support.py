@@ -170,6 +170,7 @@ def test_a_new_process_replays_after_the_source_has_changed(con, tmp_path):
     )
     for (probs, record), (probs_again, record_again) in zip(first, again, strict=True):
         assert record_again == record and probs_again == pytest.approx(probs, abs=1e-6)
+    assert record["duckdb_version"] == con.sql("SELECT version()").fetchall()[0][0]
     assert record["version"] == tabfm_sql.__version__ and len(record["weights_sha256"]) == 64
     con.execute(f"ATTACH '{tmp_path / 'audit.duckdb'}' AS audit")
     recorded = predict(con, "audit.kept", **json.loads(record["options"]))
@@ -195,3 +196,17 @@ def test_a_support_with_edited_marks_is_refused(con):
         "FROM kept UNION ALL BY NAME FROM context",
     ):
         refused(con, call("AI_PREDICT", "tabfm-mini", context, "query"), "AI_SUPPORT")
+
+
+@pytest.mark.parametrize("strategy", ["uniform", "stratified"])
+def test_a_large_pools_sample_follows_neither_its_columns_order_nor_their_types(
+    con, thinned, strategy
+):
+    plain = "SELECT id, x, (y * 9)::INT - 4 AS n, day, 'c' || id % 3 AS c, label FROM pool"
+    other = f"""SELECT label, c::ENUM('c2', 'c1', 'c0') AS c, day::TIMESTAMP AS day,
+                n::DOUBLE AS n, x::DECIMAL(5, 3) AS x, id::INT AS id FROM ({plain})"""
+    first, second = (
+        support(con, context, support=strategy, max_context=100).order("id").df()["id"].tolist()
+        for context in (plain, other)
+    )
+    assert first == second and len(first) == 100

@@ -11,8 +11,9 @@ import ray
 
 from tabfm_sql import settings
 from tabfm_sql.cluster import weights
-from tabfm_sql.models.tabfm.backend import LocalBackend, MemberInputs, Scorer
+from tabfm_sql.models.tabfm.backend import MemberInputs, Scorer
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
+from tabfm_sql.models.tabfm.local_backend import LocalBackend
 from tabfm_sql.runtime.cache import PREDICTORS, cache_size
 from tabfm_sql.runtime.cancellation import interrupt, work_for
 from tabfm_sql.runtime.watch import watched

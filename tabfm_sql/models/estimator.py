@@ -15,7 +15,7 @@ from tabfm_sql.models.base import Predictor
 from tabfm_sql.options import Options
 
 # A tree library holds up to this many times what it writes out, most of it for small trees.
-NATIVE_EXPANSION = 4
+NATIVE_EXPANSION = 6
 
 
 def small_seed(options: Options) -> int:
@@ -50,7 +50,10 @@ class EstimatorPredictor(Predictor):
         """Writing it out is the one way to size what a library holds in its own memory."""
         import cloudpickle
 
-        return NATIVE_EXPANSION * len(cloudpickle.dumps(self.estimator))
+        try:
+            return NATIVE_EXPANSION * len(cloudpickle.dumps(self.estimator))
+        except Exception:  # a user's estimator may hold a lock or a file; its arrays still count
+            return 0
 
     def predict(self, inputs: Inputs) -> Prediction:
         x, estimator = self.read(inputs), self.estimator

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 # What the allocator and the libraries' own headers add, which Python does not report.
-OBJECT_OVERHEAD, ARRAY_OVERHEAD = 16, 600
+OBJECT_OVERHEAD, ARRAY_OVERHEAD = 64, 1000
 
 
 class Shared:

@@ -93,7 +93,6 @@ class _Guarded(Predictor):
         self._name = quote_text(name)
         with self._reporting("learn from the context"):
             self._fitted = EstimatorPredictor(estimator, Dense(data.inputs), data)
-            _ = self._fitted.native_bytes  # the cache will ask, and that runs the user's code too
 
     def predict(self, inputs: Inputs) -> Prediction:
         with self._reporting("predict"):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.openmp import limit_spinning
 
 
 class MemberInputs(NamedTuple):
@@ -28,14 +26,3 @@ class Backend(Protocol):
     """Backends that compare equal share what is cached."""
 
     def encode(self, checkpoint: Checkpoint, precision: str, context: MemberInputs) -> Scorer: ...
-
-
-@dataclass(frozen=True)
-class LocalBackend:
-    """This machine's CPU or GPU."""
-
-    def encode(self, checkpoint: Checkpoint, precision: str, context: MemberInputs) -> Scorer:
-        limit_spinning()
-        from tabfm_sql.models.tabfm.encoded import EncodedContext  # imports torch
-
-        return EncodedContext(checkpoint, precision, context)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from tabfm_sql.errors import LimitError
 from tabfm_sql.models.tabfm.backend import MemberInputs
+from tabfm_sql.models.tabfm.blocks import KeysValues
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.cuda_graph import CudaGraph
 from tabfm_sql.models.tabfm.loading import Placement, free_bytes, resident
@@ -32,6 +34,7 @@ BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 28}
 WORKING_BYTES = 20  # for each of those numbers, at the peak of a pass
 FEW_ROWS = 16  # up to here, launching a GPU's kernels takes longer than running them
 GPU_ROWS = 128  # a GPU's batches are padded to a multiple of this, so that their shapes repeat
+MAX_COMPACTED_BYTES = 1 << 26  # the tensors of a larger context leave few holes between them
 HOST = torch.device("cpu")
 
 # Of the context that was last asked about a few rows: None at first, then its recorded pass.
@@ -119,7 +122,8 @@ class _Pass:
         members, rows, _ = context.x.shape
         first = next(even_slices(members, self._batch_rows // self._divisor // rows))
         parts = (torch.from_numpy(part[first]).to(self._device) for part in context)
-        return self._network.encode(*parts)
+        held = self._network.encode(*parts)
+        return _compacted(held) if self._device == HOST else held
 
     def _score(self, x: Tensor) -> Tensor:
         return _score_all(self._network, self.memories, self._batch_rows // self._divisor, x)
@@ -144,6 +148,27 @@ class _Pass:
             f"{self._what} does not fit in the GPU's free memory. Lower max_context, use fewer "
             "features or a smaller model, or set the device (TABFM_SQL_DEVICE) to 'cpu'."
         )
+
+
+def _compacted(held: Memory) -> Memory:
+    """Moves the keys and values into pages of their own.
+
+    Left on the heap, among the holes that a pass leaves, many small contexts took up to three times
+    their size, and dropping one gave nothing back to the system.
+    """
+    sizes = [-(-t.nbytes // 64) * 64 for pair in held.seen.values() for t in pair]
+    if sum(sizes) > MAX_COMPACTED_BYTES:
+        return held
+    pages = mmap.mmap(-1, sum(sizes), access=mmap.ACCESS_COPY)
+    places = iter(torch.frombuffer(pages, dtype=torch.uint8).split(sizes))
+
+    def move(tensor: Tensor) -> Tensor:
+        strides = torch.empty_like(tensor, device="meta").stride()
+        return next(places).view(tensor.dtype).as_strided(tensor.shape, strides).copy_(tensor)
+
+    for block, pair in held.seen.items():
+        held.seen[block] = KeysValues(*map(move, pair))
+    return held
 
 
 def _score_all(network: TabFM, memories: list[Memory], most_rows: int, x: Tensor) -> Tensor:

@@ -12,9 +12,10 @@ from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.target import TASKS
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.many_classes import fit_any_classes
-from tabfm_sql.models.tabfm.backend import Backend, LocalBackend
+from tabfm_sql.models.tabfm.backend import Backend
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.ensemble import Ensemble
+from tabfm_sql.models.tabfm.local_backend import LocalBackend
 from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS, HubRepo, Source
 from tabfm_sql.models.tabfm.wide import MAX_COLUMNS
 from tabfm_sql.options import Options
