@@ -42,7 +42,7 @@ class StreamSampler:
         self._size = max(KEPT_WHOLE, self._enough)
         self._salt = _scramble(np.array([seed], np.uint64))
         names = np.array([zlib.crc32(name.encode()) for name in columns], np.uint64)
-        self._factors = _scramble(names) | np.uint64(1)
+        self._factors = _scramble(names ^ self._salt) | np.uint64(1)
         self._by_recency = by_recency
         self._rows = 0
         self._partitions, self._strata = _Tally(), _Tally()  # a stratum is a partition's class
@@ -80,7 +80,7 @@ class StreamSampler:
             np.add.at(self._copies, slots, np.uint32(1))
             chance = self._chances(hashes)
             keep = chance >= 1
-            passed = np.flatnonzero(hashes.draw < self._copies[slots] * chance)
+            passed = np.flatnonzero(hashes.draw < self._copies.take(slots) * chance)
             passed = passed[self._admitted[slots[passed]] != ~identity[passed]]
             self._admitted[slots[passed]] = ~identity[passed]
             keep[passed] = True
@@ -103,7 +103,8 @@ class StreamSampler:
             )
             copies = np.zeros(len(identity), np.int64)
             while self._identities:  # a block at a time, so that they are never held twice
-                block = np.sort(np.concatenate(self._identities[-BLOCK_BATCHES:]))
+                block = np.concatenate(self._identities[-BLOCK_BATCHES:])
+                block.sort()
                 del self._identities[-BLOCK_BATCHES:]
                 copies += np.searchsorted(block, identity, "right")
                 copies -= np.searchsorted(block, identity)
@@ -136,7 +137,7 @@ class StreamSampler:
         """Each row's probability of being kept, by its class and recency. It may exceed one."""
         stratum = _combine(hashes.label, hashes.partition)
         at = self._strata.find(stratum)
-        chance, is_known = self._of_strata[at], self._strata.keys[at] == stratum
+        chance, is_known = self._of_strata.take(at), self._strata.keys.take(at) == stratum
         if is_known.all() and not self._by_recency:
             return chance
         partitions = self._partitions
@@ -154,9 +155,8 @@ class StreamSampler:
 
     def draw(self, cells: Hashes) -> Floats:
         """Each row's u, from its cells' hashes. The columns count by name, in any order."""
-        return (
-            _scramble(np.einsum("rc,c->r", cells, self._factors) ^ self._salt) >> np.uint64(11)
-        ) / 2.0**53
+        mixed = np.einsum("rc,c->r", cells, self._factors) + self._salt
+        return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
 
 
 class _Tally:
@@ -179,7 +179,7 @@ class _Tally:
     def add(self, keys: Hashes) -> tuple[Ints, Ints]:
         """Each key's position, and where in ``keys`` each that was not known first occurs."""
         at = self.find(keys)
-        new = np.flatnonzero(self.keys[at] != keys) if len(self.keys) else np.arange(len(keys))
+        new = np.flatnonzero(self.keys.take(at) != keys) if len(self.keys) else np.arange(len(keys))
         if len(new):
             fresh, first = np.unique(keys[new], return_index=True)
             new, places = new[first], np.searchsorted(self.keys, fresh)
@@ -188,7 +188,7 @@ class _Tally:
             self.partition = np.insert(self.partition, places, 0)
             self.log_weight = np.insert(self.log_weight, places, -np.inf)
             at = self.find(keys)
-        self.rows += np.bincount(at, minlength=len(self.keys))
+        self.rows += np.bincount(at, minlength=len(self.keys)) if len(self.keys) > 1 else len(at)
         return at, new
 
 

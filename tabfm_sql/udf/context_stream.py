@@ -67,14 +67,16 @@ def admit(handle: pa.Array, hashes: pa.Array, cells: pa.Array) -> pa.Array:
     stream = _streams[handle[0].as_py()]
     if (sampler := stream.sampler) is None:
         raise _lateral_join()
-    draw = sampler.draw(cells.flatten().to_numpy().reshape(len(cells), -1))
+    draw = sampler.draw(cells.values.to_numpy().reshape(len(cells), -1))
     keep = sampler.admit(_read_hashes(hashes, draw, stream.request.options)[0])
     if WEIGHT in stream.schema:  # a stored support is used whole
         keep[:] = True
     stream.admitted += int(np.count_nonzero(keep))
-    stream.text_bytes += int(hashes.field("text_bytes").to_numpy()[keep].sum())
+    stream.text_bytes += int(hashes.field("text_bytes").to_numpy().sum(where=keep))
     _check_size(stream, sampler)
-    return pa.array(np.where(keep, draw, 1))
+    return pa.Array.from_buffers(
+        pa.float64(), len(draw), [None, pa.py_buffer(np.maximum(draw, ~keep))]
+    )
 
 
 def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
@@ -125,7 +127,7 @@ def _check_size(stream: _Stream, sampler: StreamSampler) -> None:
 
 
 def _read_hashes(hashes: pa.Array, draw: Floats, options: Options) -> tuple[RowHashes, Floats]:
-    row, partition, label, days = (part.to_numpy() for part in hashes.flatten()[:4])
+    row, partition, label, days = (hashes.field(at).to_numpy() for at in range(4))
     recency = days * (np.log(2) / options.half_life) if options.half_life else days
     return RowHashes(row, partition, label, recency, draw), days
 

@@ -5,6 +5,7 @@ The code behind it is imported when it is first called, so that opening a connec
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -13,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from tabfm_sql.errors import TabFMError
+from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.watch import watched
 
 _ARROW_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
@@ -21,6 +23,10 @@ _OUT_OF_MEMORY = (
     "The call ran out of memory. Lower max_context, n_ensembles or cache_size, or pass fewer rows "
     "or columns."
 )
+
+
+# Threads that pass the GIL back and forth at each NumPy call take longer than if they queue.
+_one_brief_call = ProcessLock()
 
 
 def arrow_type(declared: Any) -> pa.DataType:
@@ -57,6 +63,15 @@ class Udf:
     def _value_type(self) -> pa.DataType:
         return arrow_type(self.returns)
 
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        module, name = self.code.split(".")
+        return getattr(import_module(f"{__package__}.{module}"), name)
+
+    @cached_property
+    def _return_type(self) -> pa.DataType:
+        return pa.struct({"error": pa.string(), "value": self._value_type})
+
     def __call__(self, *arguments: pa.Array | pa.ChunkedArray) -> pa.Array:
         """A function returns an array with a value for each row, or the one value of all rows."""
         arrays = [_whole(a) if isinstance(a, pa.ChunkedArray) else a for a in arguments]
@@ -65,12 +80,15 @@ class Udf:
         value: Any = None
 
         def work() -> Any:
-            module, name = self.code.split(".")
-            return getattr(import_module(f"{__package__}.{module}"), name)(*arrays)
+            return self._function(*arrays)
 
         try:
             # A UDF that is not volatile is called as a statement is bound.
-            value = watched(work, not self.volatile) if self.watched else work()
+            if self.watched:
+                value = watched(work, new_statement=not self.volatile)
+            else:
+                with _one_brief_call:
+                    value = work()
         except TabFMError as refusal:
             error = str(refusal)
         except MemoryError:  # what is checked beforehand is only an estimate
@@ -78,4 +96,4 @@ class Udf:
         if not isinstance(value, pa.Array):
             value = pa.array([value] * rows, self._value_type)
         errors = pa.repeat(error, rows) if error else pa.nulls(rows, pa.string())
-        return pa.StructArray.from_arrays([errors, value], ["error", "value"])
+        return pa.StructArray.from_arrays([errors, value], type=self._return_type)
