@@ -11,12 +11,17 @@ from decimal import Decimal
 from typing import Any
 
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.limits import MAX_MEMBERS
+from tabfm_sql.limits import MAX_MEMBERS, MAX_QUANTILES
 from tabfm_sql.names import fold, quote_text
 
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
 MEMBERS, PRESET_MEMBERS = 4, 32
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
+
+_NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?"
+_ISO = r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([ T][0-9]{1,2}:[0-9]{2}(:[0-9.]+(Z| UTC|[-+][0-9:]+)?)?)?"
+_MOMENT_LITERAL = rf"{_NUMBER}|TIMESTAMP(TZ)? '[-+:. 0-9]+'|'{_ISO}'"
+_DURATION = r"( ?[0-9]{1,15} (microsecond|second|minute|hour|day|week|month|quarter|year)s?)+"
 
 
 def _name(value: Any) -> str:
@@ -66,24 +71,56 @@ def _switch(value: Any) -> bool:
 
 
 def _moment(value: Any) -> str:
-    """As an SQL literal, which is also how it comes back from JSON."""
+    """As an SQL literal, which is also how it comes back from JSON.
+
+    Text in the ISO form stays text, which takes the type of time_col as it would in a WHERE.
+    """
     if type(value) in (int, float, Decimal) and math.isfinite(value):
         return str(value)
     try:
         if isinstance(value, str):
-            if re.fullmatch(
-                r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?|TIMESTAMP(TZ)? '[-+:. 0-9]+'", value
-            ):
+            if re.fullmatch(_MOMENT_LITERAL, value):
                 return value
             if re.match(r"\s*\d{4}-\d\d?-\d", value):
                 from dateutil.parser import parse
 
-                value = parse(value, tzinfos=_only_known_zones)
+                text, value = value.strip(), parse(value, tzinfos=_only_known_zones)
+                if re.fullmatch(_ISO, text):
+                    return quote_text(text)
         if not isinstance(value, datetime):
             value = datetime.combine(value, time())
     except (ValueError, TypeError, OverflowError):
         raise ValueError("a date or a timestamp, such as DATE '2025-07-01', or a number") from None
     return f"TIMESTAMP{'TZ' if value.tzinfo else ''} '{value.isoformat(' ')}'"
+
+
+def _duration(value: Any) -> str:
+    """As an SQL literal, which is also how it comes back from JSON."""
+    if type(value) in (int, float, Decimal) and 0 <= value < 1e15:
+        return str(float(value))
+    if isinstance(value, tuple) and min(value) >= 0:  # an INTERVAL, as Arrow gives it
+        months, days, nanoseconds = value
+        value = f"{months} months {days} days {nanoseconds // 1000} microseconds"
+    if isinstance(value, str):
+        if re.fullmatch(rf"(?!-){_NUMBER}|INTERVAL '{_DURATION}'", value):
+            return value
+        if re.fullmatch(_DURATION, text := value.strip().lower()):
+            return f"INTERVAL '{text}'"
+    raise ValueError("an interval such as INTERVAL 60 DAYS, or a number of days")
+
+
+def _class(value: Any) -> str:
+    if isinstance(value, list | tuple | dict | bytes) or value == "":
+        raise ValueError("one of the label's values, such as 'yes'")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _shares(value: Any) -> tuple[float, ...]:
+    expected = f"a list of up to {MAX_QUANTILES} shares between 0 and 1, such as [0.5, 0.9]"
+    shares = value if isinstance(value, list | tuple) else [value]
+    if not 0 < len(shares) <= MAX_QUANTILES:
+        raise ValueError(expected)
+    return tuple(sorted({*map(_between(0, 1, expected), shares)}))
 
 
 def _only_known_zones(name: str | None, offset: int | None) -> int | None:
@@ -162,6 +199,12 @@ class Options:
         affects_fit=False,
         refuses_null=True,
     )
+    group_by: tuple[str, ...] | None = _option(
+        None,
+        _names,
+        "The columns that identify an entity with several rows. Default: found from the data; "
+        "`[]` for none",
+    )
     time_col: str | None = _option(
         None,
         _name,
@@ -174,6 +217,13 @@ class Options:
         _moment,
         "Use only context rows whose `time_col` is before this",
         affects_fit=False,
+        refuses_null=True,
+    )
+    horizon: str | None = _option(
+        None,
+        _duration,
+        "How long after its `time_col` a row's label becomes known: "
+        "an INTERVAL, or a number of days",
         refuses_null=True,
     )
     half_life: float | None = _option(
@@ -190,6 +240,19 @@ class Options:
         None,
         _between(0, 1, "a share between 0 and 1, such as 0.9"),
         "Add intervals, or sets of classes, that hold the truth this often",
+        affects_fit=False,
+    )
+    quantiles: tuple[float, ...] | None = _option(
+        None,
+        _shares,
+        "Add these quantiles of a numeric label, such as `[0.5, 0.9]`",
+        affects_fit=False,
+    )
+    positive: str | None = _option(
+        None,
+        _class,
+        "Of two classes, the one that metrics and reasons are about. "
+        "Default: true, 1 or yes; else the rarer",
         affects_fit=False,
     )
     explain: bool = _option(
@@ -239,14 +302,32 @@ class Options:
     @property
     def not_features(self) -> list[str]:
         listed = {fold(name) for name in self.features or ()}
-        return [name for name in self.not_null if fold(name) not in listed]
+        excluded = {fold(name) for name in self.exclude or ()}
+        only_groups = (
+            name for name in self.group_by or () if self.features or fold(name) in excluded
+        )
+        return [name for name in (*self.not_null, *only_groups) if fold(name) not in listed]
+
+    @property
+    def always_read(self) -> list[str]:
+        """The context's columns that are needed whatever `features` and `exclude` say."""
+        return [*self.not_null, *(self.group_by or ())]
+
+    @property
+    def is_as_of_a_number(self) -> bool:
+        return bool(re.fullmatch(_NUMBER, self.as_of or ""))
+
+    @property
+    def holds_rows_out(self) -> bool:
+        """Whether a prediction needs anything that is fitted on held-out rows."""
+        return bool(self.calibrate or self.coverage or self.quantiles)
 
     def fit_key(self) -> tuple[Any, ...]:
         """Options with equal keys fit equal predictors on equal supports."""
         return tuple(getattr(self, o.name) for o in fields(self) if o.metadata["affects_fit"])
 
     def _check_together(self) -> None:
-        for name in ("as_of", "half_life"):
+        for name in ("as_of", "horizon", "half_life"):
             if getattr(self, name) is not None and self.time_col is None:
                 raise ArgumentError(f"{name} needs time_col := '...', the column of times.")
         for name in ("features", "partition_by"):
@@ -259,7 +340,12 @@ class Options:
                     f"partition_by lists {quote_text(name)}, which is {roles[fold(name)]}."
                 )
             roles[fold(name)] = "in partition_by"
-        for option, names in (("features", self.features), ("time_col", [self.time_col or ""])):
+        named = {
+            "features": self.features,
+            "group_by": self.group_by,
+            "time_col": [self.time_col or ""],
+        }
+        for option, names in named.items():
             for name in names or ():
                 if fold(name) in roles:
                     raise ArgumentError(

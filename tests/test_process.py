@@ -177,5 +177,5 @@ def test_too_much_text_is_refused_before_it_is_gathered(con, monkeypatch):
 
 
 def test_running_out_of_memory_is_a_plain_error(con, monkeypatch):
-    monkeypatch.setattr("tabfm_sql.fitted.partitioned.fit", lambda *_: np.empty(2**50))
+    monkeypatch.setattr("tabfm_sql.fitted.partitioned.choose_support", lambda *_: np.empty(2**50))
     refused(con, call("AI_PREDICT", "linear", LINE, LINE, seed=7), "ran out of memory")

@@ -76,7 +76,7 @@ def _report(args: argparse.Namespace) -> int:
 def _add_option_flags(parser: argparse.ArgumentParser, function: Function) -> None:
     """`--label-col x` for `label_col := 'x'`. Each flag's kind follows the option's annotation."""
     kinds: dict[str, dict[str, Any]] = {
-        "tuple[str, ...]": {"nargs": "+", "metavar": "COLUMN"},
+        "tuple[str, ...]": {"nargs": "*", "metavar": "COLUMN"},
         "bool": {"action": "store_true"},
         "int": {"type": int, "metavar": "N"},
         "float": {"type": float, "metavar": "X"},

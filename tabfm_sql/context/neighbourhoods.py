@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tabfm_sql.context.pool import Pool
-from tabfm_sql.context.sampling import rank_within
-from tabfm_sql.data.arrays import Floats, Ints, Standardiser
+from tabfm_sql.data.arrays import Floats, Ints, Standardiser, rank_within
 from tabfm_sql.data.target import Target
-from tabfm_sql.features.plan import ColumnPlan
+from tabfm_sql.features.plan import ColumnPlan, read_roles
 
 BORROWED_SHARE = 1 / 16  # of a context, at most, is rows from elsewhere that fill the class floor
 CLASS_FLOOR = 4
@@ -25,7 +24,7 @@ def divide(pool: Pool, size: int, seed: int) -> Ints:
     target = pool.target
     if target.is_constant:
         return group
-    plain = ColumnPlan(pool.features, pool.options).plain(pool.frame)
+    plain = ColumnPlan(read_roles(pool.features, pool.options)).plain(pool.frame)
     x = Standardiser(plain)(plain)
     pending = [np.arange(len(pool))] if x.shape[1] else []
     while pending:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from tabfm_sql.context.pool import Pool
 from tabfm_sql.data.arrays import Ints
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.errors import DataError, NothingToLearnError, TabFMError
+from tabfm_sql.features.labels import choose_positive, label_column
 from tabfm_sql.features.readers import NUMERIC, TEXTUAL, mismatch
 from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.runtime.progress import notify
@@ -35,13 +37,34 @@ class Partitions:
             raise self._no_rows()
 
     def each(self, work: Callable[[Key, Pool], Iterable[T]]) -> list[T]:
-        """What ``work`` gives for each partition that has something to learn from."""
+        """What ``work`` gives for each partition that has something to learn from.
+
+        It is an error if none has.
+        """
         found: list[T] = []
-        for key in sorted(self._rows):
-            with self.naming(key, skip=NothingToLearnError):
-                pool = self.pool(key)
-                found += work(key, pool) if pool else ()
+        skipped: list[NothingToLearnError] = []
+        for key in self.keys:
+            try:
+                with self.naming(key):
+                    pool = self.pool(key)
+                    found += work(key, pool) if pool else ()
+            except NothingToLearnError as error:
+                skipped.append(error)
+        if len(skipped) == len(self._rows):
+            raise skipped[0]
+        for reason in skipped:
+            notify(f"{reason} It gets no result.")
         return found
+
+    @property
+    def keys(self) -> list[Key]:
+        return sorted(self._rows)
+
+    @cached_property
+    def positive(self) -> str | None:
+        """The class that metrics and reasons are about, if all partitions together have two."""
+        label = label_column(self.whole.frame, self.options.label_col, self.options.task)
+        return choose_positive(label, self.whole.weight, self.options)
 
     def pool(self, key: Key) -> Pool | None:
         """The labelled rows of one partition."""
@@ -60,17 +83,14 @@ class Partitions:
         return _show_key(self.key_columns, key) if key else None
 
     @contextmanager
-    def naming(self, key: Key, skip: type[TabFMError] | tuple[()] = ()) -> Iterator[None]:
-        """Errors raised inside name their partition. One of type ``skip`` only skips it."""
+    def naming(self, key: Key) -> Iterator[None]:
+        """Errors raised inside name their partition."""
         try:
             yield
         except TabFMError as error:
-            if not key:
-                raise
-            error.args = (f"In partition {self.show(key)}: {error}",)
-            if not isinstance(error, skip):
-                raise
-            notify(f"{error} It gets no result.")
+            if key:
+                error.args = (f"In partition {self.show(key)}: {error}",)
+            raise
 
     def _no_rows(self) -> DataError:
         options = self.options

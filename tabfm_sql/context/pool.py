@@ -37,12 +37,14 @@ class Pool:
     position: Ints  # among the rows that DuckDB holds
     weight: Floats  # how many of the user's rows each stands for
     time: Floats  # in days; zeros without a time_col
+    known_at: Floats  # when the label became known, which `horizon` puts after the time
     options: Options
     task: str = ""  # known once it is `labelled`
 
     @classmethod
     def of(cls, frame: Frame, options: Options) -> Pool:
-        return cls(frame, np.arange(frame.rows), np.ones(frame.rows), np.zeros(frame.rows), options)
+        zeros = np.zeros(frame.rows)
+        return cls(frame, np.arange(frame.rows), zeros + 1, zeros, zeros, options)
 
     def labelled(self, is_checked: bool = False) -> Pool | None:
         """The rows that have a label, sorted and with their task. None if there are none."""
@@ -84,7 +86,7 @@ class Pool:
         return self.labels.target
 
     def take(self, rows: Ints) -> Pool:
-        per_row = (self.position[rows], self.weight[rows], self.time[rows])
+        per_row = (self.position[rows], self.weight[rows], self.time[rows], self.known_at[rows])
         return Pool(self.frame.take(rows), *per_row, self.options, self.task)
 
     def updated(self, columns: Iterable[Column]) -> Pool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tabfm_sql.context.pool import Pool
-from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.arrays import Floats, Ints, rank_within
 from tabfm_sql.errors import LimitError
 from tabfm_sql.features.inference import deciding_row
 
@@ -54,11 +54,3 @@ def sample_rows(pool: Pool, size: int, seed: int, stratified: bool) -> tuple[Int
     drawn = np.bincount(strata[chosen])
     weight = np.where(stratified | (drawn <= floor), expected / drawn, 1)[strata[chosen]]
     return chosen, scale * weight / weight.mean()
-
-
-def rank_within(groups: Ints) -> Ints:
-    """For each item, how many before it are in the same group."""
-    order = np.argsort(groups, kind="stable")
-    rank = np.empty(len(groups), np.int64)
-    rank[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return rank

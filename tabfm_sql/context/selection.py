@@ -5,15 +5,15 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from tabfm_sql.context.neighbourhoods import BORROWED_SHARE, divide
 from tabfm_sql.context.pool import GROUP, PARTITION, STRATEGY, WEIGHT, Pool
-from tabfm_sql.context.sampling import rank_within, sample_rows
-from tabfm_sql.data.arrays import Ints
+from tabfm_sql.context.sampling import sample_rows
+from tabfm_sql.data.arrays import Ints, rank_within
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.errors import DataError
 from tabfm_sql.features.readers import NumberReader
@@ -31,18 +31,6 @@ class Budget(Protocol):
     is_light: bool  # whether several contexts cost so little that it has them by default
 
 
-class SupportSummary(NamedTuple):
-    """What provenance and notices say of a support."""
-
-    task: str
-    sha256: str
-    strategy: str
-    rows: int
-    pool_rows: int  # that those stand for
-    contexts: int
-    is_stored: bool
-
-
 @dataclass(frozen=True)
 class Support:
     pool: Pool  # the chosen rows and their weights
@@ -53,18 +41,15 @@ class Support:
         group = np.unique(self.group[rows], return_inverse=True)[1]
         return Support(self.pool.take(rows), group, self.strategy)
 
-    def summary(self) -> SupportSummary:
-        pool = self.pool
-        sizes = len(pool), round(pool.weight.sum()), int(self.group.max()) + 1
-        return SupportSummary(pool.task, self.sha256, self.strategy, *sizes, pool.is_stored)
-
     @cached_property
     def sha256(self) -> str:
-        """Of all that a prediction depends on: features, label, weights, groups and strategy."""
+        """Of the features, label, weights, contexts and strategy, and of the group_by columns."""
         extra = [
             Column((WEIGHT,), "DOUBLE", Kind.FRACTION, pa.array(self.pool.weight)),
             Column((GROUP,), "BIGINT", Kind.INTEGER, pa.array(self.group)),
         ]
+        for name in self.pool.options.group_by or ():
+            extra += self.pool.frame.named(name)
         frame = Frame([*self.pool.features, self.pool.label, *extra], len(self.pool))
         return hashlib.sha256(f"{self.strategy} {frame.sha256()}".encode()).hexdigest()
 

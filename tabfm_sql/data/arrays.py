@@ -35,3 +35,11 @@ def distinct_rows(x: Floats) -> tuple[Ints, Ints]:
 def softmax(logits: Floats) -> Floats:
     grown = np.exp(logits - logits.max(-1, keepdims=True))
     return np.asarray(grown / grown.sum(-1, keepdims=True))
+
+
+def rank_within(groups: Ints) -> Ints:
+    """For each item, how many before it are in the same group."""
+    order = np.argsort(groups, kind="stable")
+    rank = np.empty(len(groups), np.int64)
+    rank[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return rank

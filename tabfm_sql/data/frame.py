@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 from tabfm_sql.errors import DataError
 from tabfm_sql.names import fold, quote_name, quote_text
 
+ColumnKey = tuple[str | int, ...]  # the same for the same column on both sides
+
 
 class Kind(Enum):
     """What SQL's types come down to, with the Arrow type of a column's values."""
@@ -45,7 +47,7 @@ class Column:
         return str(self.path[0])
 
     @property
-    def key(self) -> tuple[str | int, ...]:
+    def key(self) -> ColumnKey:
         return _key(self.path, self.sizes)
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,6 +50,14 @@ class Inputs:
         return Inputs(self.x[:, columns], self.is_category[columns], self.encodings)
 
 
+class View(NamedTuple):
+    """One way to look at a training set, which may suit rows that are unlike it. See views.py."""
+
+    name: str
+    columns: Flags  # of the inputs' ``x``
+    one_row_per_group: bool = False
+
+
 @dataclass(frozen=True)
 class TrainingSet:
     """What a model is fitted on. One that holds rows out must do so with ``splitter``."""
@@ -56,6 +65,7 @@ class TrainingSet:
     inputs: Inputs
     target: Target
     splitter: Splitter
+    views: tuple[View, ...] = ()  # to choose among, the safest first
 
     def __len__(self) -> int:
         return len(self.target)
@@ -65,7 +75,10 @@ class TrainingSet:
         target = self.target.take(rows)
         if classes is not None:
             target = Target.of_classes(np.searchsorted(classes, target.values), len(classes))
-        return TrainingSet(self.inputs.take(rows, classes), target, self.splitter.take(rows))
+        return TrainingSet(
+            self.inputs.take(rows, classes), target, self.splitter.take(rows), self.views
+        )
 
     def only(self, columns: Ints) -> TrainingSet:
-        return TrainingSet(self.inputs.only(columns), self.target, self.splitter)
+        views = tuple(view._replace(columns=view.columns[columns]) for view in self.views)
+        return TrainingSet(self.inputs.only(columns), self.target, self.splitter, views)

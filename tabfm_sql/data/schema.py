@@ -39,7 +39,7 @@ class Schema:
             )
         named = {
             option: getattr(options, option) or ()
-            for option in ("features", "exclude", "categorical", "partition_by")
+            for option in ("features", "exclude", "categorical", "partition_by", "group_by")
         }
         for option, names in (named | {"time_col": filter(None, [options.time_col])}).items():
             for name in names:

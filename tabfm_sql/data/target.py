@@ -11,6 +11,7 @@ import numpy as np
 from tabfm_sql.data.arrays import Flags, Floats, Ints
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
+MIN_ROWS_AT_END, MIN_SHARE_AT_END, MAX_STEPS = 3, 0.005, 12
 
 
 class TargetScaler(NamedTuple):
@@ -62,10 +63,35 @@ class Target:
         return TargetScaler() if self.is_classification else TargetScaler.fit(self.values)
 
     @property
-    def sign_bounds(self) -> tuple[float, float]:
-        """If no label is negative, no prediction should be; and likewise if none is positive."""
-        low, high = self.values.min(), self.values.max()
-        return (0 if low >= 0 else -np.inf), (0 if low < 0 and high <= 0 else np.inf)
+    def bounds(self) -> tuple[float, float]:
+        """What no prediction should pass: zero if the labels have one sign, and a scale's ends.
+
+        The highest or lowest label is such an end if several rows have it, and the scale has few
+        steps, as ratings from 1 to 5 do, or rows pile up there, as scores do at 100.
+        """
+        values, counts = np.unique(self.values, return_counts=True)
+        at_end = max(MIN_ROWS_AT_END, MIN_SHARE_AT_END * len(self))
+        if len(values) > MAX_STEPS:
+            at_end = max(at_end, 2 * float(np.median(counts)))
+        low = values[0] if counts[0] >= at_end else 0 if values[0] >= 0 else -np.inf
+        high = values[-1] if counts[-1] >= at_end else 0 if values[-1] <= 0 else np.inf
+        return float(low), float(high)
+
+    @property
+    def likely_bounds(self) -> tuple[float, float]:
+        """Also 1 or 100, for labels that fill most of the way from 0 to it, as shares do.
+
+        They hold for rows like the context's. A trend may carry on past them.
+        """
+        low, high = self.bounds
+        for end in (1, 100):
+            if low >= 0 and 0.9 * end <= self.values.max() <= end:
+                high = min(high, end)
+        return low, high
+
+    @property
+    def skewness(self) -> float:
+        return float(np.mean(self.scaled() ** 3))
 
     def take(self, rows: Ints) -> Target:
         return replace(self, values=self.values[rows])
@@ -95,7 +121,9 @@ class Prediction:
     values: Floats  # [rows, classes] probabilities, or [rows, 1] means
     interval: Floats | None = None  # [rows, 2]
     in_set: Flags | None = None  # [rows, classes]
+    quantiles: Floats | None = None  # [rows, levels]
     reasons: Floats | None = None  # [rows, features]
+    base_value: Floats | None = None  # [rows]: what the reasons add to
 
 
 def align_classes(values: Floats, own: list[str], wanted: list[str]) -> Floats:

@@ -15,9 +15,10 @@ from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Target
 from tabfm_sql.errors import LimitError, NothingToLearnError
 from tabfm_sql.features.inference import FEW_VALUES, infer_reader
 from tabfm_sql.features.readers import NUMERIC, NumberReader, counts_of
-from tabfm_sql.features.text.spelling import plain
+from tabfm_sql.features.text.spelling import TRUTH, plain
 from tabfm_sql.limits import MAX_CLASSES
 from tabfm_sql.names import quote_text
+from tabfm_sql.options import Options
 
 _NAME_A_TASK = "Write task := 'regression' for amounts, or task := 'classification' for codes"
 
@@ -130,6 +131,51 @@ def _check_text_classes(label: Column, distinct: int) -> None:
                 f"Write lower(trim({label.sql})) if they are one class, "
                 "or task := 'classification' if they are two",
             )
+
+
+def choose_positive(label: Column, weight: Floats, options: Options) -> str | None:
+    """The option's class; else true, 1 or yes; else the rarer. None without two classes."""
+    labelled = np.flatnonzero(is_labelled(label))
+    label = replace(label, values=label.values.take(labelled))
+    is_regressed = options.task == REGRESSION or (not options.task and label.kind is Kind.FRACTION)
+    count = 0 if is_regressed else pc.count_distinct(label.values).as_py()
+    if count not in (1, 2):
+        if options.positive is None:
+            return None
+        cause = "is regressed" if is_regressed else f"has {count:,} different values"
+        raise label.refuse(
+            f"{cause}, and positive is for a label of two classes",
+            f"Leave positive out, or predict {label.sql} = {quote_text(options.positive)}",
+        )
+    labels = Labels(label, CLASSIFICATION)
+    if options.positive is not None:
+        return _named_class(options.positive, label, labels.classes)
+    if count == 1:
+        return None
+    for name in labels.classes:
+        if _as_value(name) == 1:
+            return name
+    first, second = np.bincount(labels.target.values, weight[labelled])
+    return labels.classes[int(second <= first or np.isclose(first, second))]
+
+
+def _named_class(written: str, label: Column, classes: list[str]) -> str:
+    found = [name for name in classes if name == written]
+    found = found or [name for name in classes if _as_value(name) == _as_value(written)]
+    if len(found) != 1:
+        raise label.refuse(
+            f"has no class {quote_text(written)}, which positive names",
+            f"Write {' or '.join(f'positive := {quote_text(name)}' for name in classes)}",
+        )
+    return found[0]
+
+
+def _as_value(text: str) -> object:
+    """The same for ' Yes', 'true' and '1.0'."""
+    try:
+        return float(TRUTH.get(plain(text), text))
+    except ValueError:
+        return plain(text)
 
 
 class Labels:

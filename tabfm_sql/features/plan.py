@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from copy import copy
 
 import numpy as np
 
 from tabfm_sql.data.arrays import Flags, Floats
-from tabfm_sql.data.copies import find_copies
-from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.frame import Column, ColumnKey, Frame
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.splits import Splitter
 from tabfm_sql.data.target import Target
@@ -19,7 +18,7 @@ from tabfm_sql.features.roles import LEFT_OUT, Role, choose_role
 from tabfm_sql.features.target_encoding import FOLDS, TargetEncoding, beats_chance
 from tabfm_sql.limits import MAX_FEATURES
 from tabfm_sql.names import fold
-from tabfm_sql.options import Options
+from tabfm_sql.options import Options, sql_value
 from tabfm_sql.runtime import memory
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.runtime.progress import set_stage
@@ -43,36 +42,50 @@ def check_width(count: int) -> None:
         )
 
 
+def read_roles(columns: Iterable[Column], options: Options) -> dict[Column, Role]:
+    return {column: role_of(column, options) for column in columns}
+
+
+def check_usable(roles: dict[Column, Role], options: Options) -> None:
+    if any(role.name != LEFT_OUT for role in roles.values()):
+        return
+    reasons = "; ".join(f"{column.sql} is {role.detail}" for column, role in [*roles.items()][:5])
+    if options.time_col in options.not_features:
+        raise time_is_no_feature("The context has no usable feature", options)
+    raise NothingToLearnError(
+        f"The context has no usable feature: {reasons or 'it has only the label'}. "
+        "Add columns that vary between rows."
+    )
+
+
+def time_is_no_feature(
+    cause: str, options: Options, others: Iterable[str] = ()
+) -> NothingToLearnError:
+    names = [options.time_col, *others]
+    return NothingToLearnError(
+        f"{cause}. time_col only says when a row became known, so every date would get the same "
+        f"prediction. To forecast, make it a feature too: write features := {sql_value(names)}, "
+        "and use the model 'auto', which carries a trend on."
+    )
+
+
 class ColumnPlan:
-    def __init__(self, columns: list[Column], options: Options, may_be_empty: bool = False) -> None:
-        roles = [(column, role_of(column, options)) for column in columns]
-        used = [(column, role) for column, role in roles if role.name != LEFT_OUT]
-        if not used and not may_be_empty:
-            reasons = "; ".join(f"{column.sql} is {role.detail}" for column, role in roles[:5])
-            raise NothingToLearnError(
-                f"The context has no usable feature: {reasons or 'it has only the label'}. "
-                "Add columns that vary between rows."
-            )
+    def __init__(self, roles: dict[Column, Role]) -> None:
+        used = [(column, role) for column, role in roles.items() if role.name != LEFT_OUT]
         self.columns = [column.without_rows() for column, _ in used]
-        self._roles = {
-            c.key: role for c, role in sorted(used, key=lambda u: _ORDER.get(u[1].name, 3))
-        }
-        self._seed = options.seed
-        self._encoders = [(key, role.encoder) for key, role in self._roles.items() if role.encoder]
-        self._encodings = [(key, e) for key, role in self._roles.items() for e in role.encodings]
-        self._categories = sum(role.name == "category" for role in self._roles.values())
+        ordered = {c.key: role for c, role in sorted(used, key=lambda u: _ORDER.get(u[1].name, 3))}
+        self._encoders = [(key, role.encoder) for key, role in ordered.items() if role.encoder]
+        # Copied, since they are fitted, and several plans may be made from the same roles.
+        self._encodings = [(key, copy(e)) for key, role in ordered.items() for e in role.encodings]
+        self._categories = sum(role.name == "category" for role in ordered.values())
         self._trusted: list[bool] = []
         self.plain_width = sum(encoder.width for _, encoder in self._encoders)
         # The SQL columns that are used. A STRUCT or an ARRAY counts as one.
         self.names = list(dict.fromkeys(column.name for column in self.columns))
 
-    def fit(self, context: Frame, target: Target, splitter: Splitter | None = None) -> TrainingSet:
-        """The order of the context's rows must depend on their content alone.
-
-        Without a ``splitter``, folds are random but for copies of a row, which stay together.
-        """
+    def fit(self, context: Frame, target: Target, splitter: Splitter, seed: int) -> TrainingSet:
+        """The order of the context's rows must depend on their content alone."""
         plain, found = self.plain(context), []
-        splitter = splitter or Splitter(find_copies(self.numbers(plain), target))
         if self._encodings:
             set_stage("reading text and categories")
             memory.require(
@@ -81,15 +94,30 @@ class ColumnPlan:
                 f"{context.rows:,} rows and {target.outputs:,} classes",
                 "Lower max_context, or exclude some of them",
             )
-            folds, targets = splitter.random_folds(FOLDS, self._seed), target.matrix()
+            splits, targets = splitter.cover(context.rows, FOLDS, seed), target.matrix()
             for key, encoding in self._encodings:
                 check_cancelled()
-                found.append(encoding.fit(context.columns[key], targets, folds))
-            first, _ = splitter.distinct_groups()
+                found.append(encoding.fit(context.columns[key], targets, splits))
+            # Of a group's rows, which are no independent evidence, one that has an estimate.
+            tested = np.sort(np.concatenate([np.zeros(0, int), *(test for _, test in splits)]))
+            first = tested[splitter.take(tested).distinct_groups(len(tested))[0]]
             self._trusted = [
-                beats_chance(estimates[first], targets[first]) for _, estimates in found
+                len(first) > 0 and beats_chance(estimates[first], targets[first])
+                for _, estimates in found
             ]
         return TrainingSet(self._inputs(plain, found), target, splitter)
+
+    def layout(self) -> list[tuple[ColumnKey, int]]:
+        """For each column of the inputs: the column that it comes from, and which part it is."""
+        parts: list[tuple[ColumnKey, Encoder | TargetEncoding]] = [
+            *self._encoders,
+            *self._encodings,
+        ]
+        return [(key, place) for key, part in parts for place in range(part.width)]
+
+    def encoding_keys(self) -> list[ColumnKey]:
+        """The column that each of the inputs' target encodings comes from."""
+        return [key for key, _ in self._encodings]
 
     def __call__(self, frame: Frame) -> Inputs:
         found = [read(frame.columns[key]) for key, read in self._encodings]
@@ -104,17 +132,12 @@ class ColumnPlan:
         """What `plain` gives, for rows that are already encoded."""
         return inputs.x[:, : self.plain_width]
 
-    def numbers(self, plain: Floats) -> Floats:
-        """Those of the plain columns that are no categories."""
-        return plain[:, self._categories :]
-
     def mix(self, first: Inputs, second: Inputs, from_first: Flags) -> Inputs:
         """Rows that take each of ``names`` from one side: ``from_first`` is [rows or 1, names]."""
         feature = {fold(name): at for at, name in enumerate(self.names)}
-        parts: list[tuple[Any, Encoder | TargetEncoding]] = [*self._encoders, *self._encodings]
-        owners = [feature[str(key[0])] for key, _ in parts]
-        of_columns = np.repeat(np.array(owners), [part.width for _, part in parts])
-        sides = zip(owners[len(self._encoders) :], first.encodings, second.encodings, strict=True)
+        of_columns = np.array([feature[str(key[0])] for key, _ in self.layout()], int)
+        owners = (feature[str(key[0])] for key in self.encoding_keys())
+        sides = zip(owners, first.encodings, second.encodings, strict=True)
         return Inputs(
             np.where(from_first[:, of_columns], first.x, second.x),
             first.is_category,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -24,6 +24,12 @@ _KEY_NAME = re.compile(
     rf"|({_THINGS}|record|row|session|transaction)(id|key|no|nr|num|number)$"
     r"|^(index|idx|row|row_?names?|unnamed: 0|column0+)$)|[a-z](Id|ID|Key|No|Nr|Num|Number)$"
 )
+# Those of the names above that are no counts or positions, as `week_num` and `line_no` are.
+_ID_NAME = re.compile(
+    rf"(?i:(^|[\W_])(id|key|uuid|guid)($|[\W_])|({_THINGS}|session|transaction)[\W_]?"
+    r"(id|key|no|nr|num|number)\.?$)|[a-z](Id|ID|Key)$"
+)
+NEARLY_UNIQUE = 0.95  # the share of different values from which a key says nothing of other rows
 _UUID = "^ *[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12} *$"
 
 
@@ -33,21 +39,50 @@ class Role:
     detail: str = ""
     encoder: encoders.Encoder | None = None
     encodings: list[TargetEncoding] = field(default_factory=list)
+    read: encoders.Reader | None = None  # for numbers and dates, which gives their plain values
 
 
 def is_key(column: Column) -> bool:
-    if column.kind is Kind.UUID:
+    """Whether it is a UUID, or is named like a key and hardly ever repeats."""
+    if not _may_be_key(column, _KEY_NAME):
+        return False
+    filled = len(column.values) - column.values.null_count
+    distinct = pc.count_distinct(column.values).as_py()
+    return is_uuid(column) or bool(filled > 1 and distinct >= NEARLY_UNIQUE * filled)
+
+
+def is_id(column: Column) -> bool:
+    """Whether it is a UUID or is named like an id, however often it repeats."""
+    return _may_be_key(column, _ID_NAME)
+
+
+def is_uuid(column: Column) -> bool:
+    if column.kind is not Kind.TEXT or column.is_empty:
+        return column.kind is Kind.UUID
+    parts = (column.values[:8], column.values)  # the first few rows rule most columns out
+    return all(pc.all(pc.match_substring_regex(part, _UUID), min_count=0).as_py() for part in parts)
+
+
+def _may_be_key(column: Column, names: re.Pattern[str]) -> bool:
+    if is_uuid(column):
         return True
     if column.kind not in (Kind.TEXT, Kind.INTEGER, Kind.FRACTION) or column.is_empty:
         return False
-    if column.kind is Kind.TEXT and pc.all(pc.match_substring_regex(column.values, _UUID)).as_py():
-        return True
-    if not _KEY_NAME.search(str(column.path[-1])):
+    if not names.search(str(column.path[-1])):
         return False
-    if column.kind is Kind.FRACTION and np.nanmax(NumberReader("")(column) % 1, initial=0) > 0:
-        return False  # such as key_rate
-    filled = len(column.values) - column.values.null_count
-    return bool(filled > 1 and pc.count_distinct(column.values).as_py() == filled)
+    # Fractions, as in key_rate, are no keys.
+    return (
+        column.kind is not Kind.FRACTION or np.nanmax(NumberReader("")(column) % 1, initial=0) == 0
+    )
+
+
+def entity_role(column: Column, role: Role) -> Role:
+    """For the key of a group, whose ``role`` was chosen without knowing that."""
+    if role.name == LEFT_OUT:
+        return _categories(column, may_be_text=False)
+    if role.read:  # a number, which is kept as well, since ids are often given out in order
+        return replace(role, encodings=[TargetStatistics(column)])
+    return role
 
 
 def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
@@ -94,7 +129,7 @@ def _quantity(column: Column, read: NumberReader | InstantReader) -> Role:
     notes = ["read from text"] * (column.kind is Kind.TEXT) + [f"{missing:,} missing"] * (
         missing > 0
     )
-    return Role(encoder.role, ", ".join(notes), encoder)
+    return Role(encoder.role, ", ".join(notes), encoder, read=read)
 
 
 def _categories(column: Column, may_be_text: bool) -> Role:

@@ -1,19 +1,19 @@
 """Target encoding: what a column of many categories, or of free text, says about the label.
 
 A code among thousands means nothing to the network, so it reads an estimate of the label instead.
-A context row's estimate is made without its own fold. Otherwise the estimate would contain the
-row's label, and the network would trust it far more than it deserves on new rows.
+A context row's estimate is made from its split's training rows alone. Otherwise it would contain
+the row's label, and the network would trust it far more than it deserves on new rows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column
+from tabfm_sql.data.splits import Split
 from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
 from tabfm_sql.features.text.spelling import plain
 from tabfm_sql.runtime.cancellation import check_cancelled
@@ -35,7 +35,9 @@ class TargetEncoding(Protocol):
     role: str
     width: int  # of the plain features
 
-    def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]: ...
+    def fit(
+        self, column: Column, targets: Floats, splits: list[Split]
+    ) -> tuple[Floats, Floats]: ...
 
     def __call__(self, column: Column) -> tuple[Floats, Floats]: ...
 
@@ -50,10 +52,6 @@ def beats_chance(estimates: Floats, targets: Floats) -> bool:
     return bool(agreement.sum() > 2 * np.sqrt(2 * np.square(agreement).sum()))
 
 
-def _held_out(folds: Ints) -> Iterator[Ints]:
-    return (np.flatnonzero(folds == fold) for fold in np.unique(folds))
-
-
 class TargetStatistics:
     """A category's smoothed mean label, and how many rows stand behind it.
 
@@ -66,15 +64,13 @@ class TargetStatistics:
     def __init__(self, column: Column) -> None:
         self._read = CategoryReader(column, min_rows=1)
 
-    def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
+    def fit(self, column: Column, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
         codes, centred = self._read(column).astype(int), targets - targets.mean(0)
         self._counts, self._sums = self._tally(codes, centred)
-        support, estimates = np.empty((len(codes), 1)), np.empty_like(centred)
-        for held in _held_out(folds):
-            counts, sums = self._tally(codes[held], centred[held])
-            support[held], estimates[held] = _estimate(
-                (self._counts - counts)[codes[held]], (self._sums - sums)[codes[held]]
-            )
+        support, estimates = np.zeros((len(codes), 1)), np.zeros_like(centred)
+        for train, test in splits:
+            counts, sums = self._tally(codes[train], centred[train])
+            support[test], estimates[test] = _estimate(counts[codes[test]], sums[codes[test]])
         return support, estimates
 
     def __call__(self, column: Column) -> tuple[Floats, Floats]:
@@ -85,10 +81,11 @@ class TargetStatistics:
 
     def _tally(self, codes: Ints, centred: Floats) -> tuple[Floats, Floats]:
         size = len(self._read.codes) + 1
-        counts, sums = np.zeros((size, 1)), np.zeros((size, centred.shape[1]))
-        np.add.at(counts, codes, 1)
-        np.add.at(sums, codes, centred)
-        return counts, sums
+        from scipy.sparse import csc_array  # slow to import
+
+        rows = len(codes)
+        members = csc_array((np.ones(rows), codes % size, np.arange(rows + 1)), (size, rows))
+        return members.sum(1)[:, None], members @ centred
 
 
 def _estimate(counts: Floats, sums: Floats) -> tuple[Floats, Floats]:
@@ -100,7 +97,7 @@ class NGrams:
 
     role, width = "text", TOPICS
 
-    def fit(self, column: Column, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
+    def fit(self, column: Column, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
         from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
         from sklearn.utils.extmath import randomized_svd
 
@@ -110,7 +107,7 @@ class NGrams:
         grams = self._grams(column)
         self._topics = randomized_svd(grams, min(TOPICS, *grams.shape), random_state=0)[2].T
         self.width = self._topics.shape[1]
-        self._weights, estimates = _ridge(grams, targets - targets.mean(0), folds)
+        self._weights, estimates = _ridge(grams, targets - targets.mean(0), splits)
         return grams @ self._topics, estimates
 
     def __call__(self, column: Column) -> tuple[Floats, Floats]:
@@ -132,11 +129,11 @@ def _clean(text: str) -> str:
     return plain(text[:MAX_CHARACTERS])
 
 
-def _ridge(grams: Any, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
+def _ridge(grams: Any, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
     """Weights from all rows, and each fold's estimates from the others.
 
-    A fold's equations are the whole's less its own rows' part, so the rows are multiplied out twice
-    and not once for each fold.
+    The equations of a large training set are the whole's less the other rows' part, so that the
+    rows are not multiplied out once for each fold.
     """
     from scipy.linalg import cho_factor, cho_solve
 
@@ -145,20 +142,21 @@ def _ridge(grams: Any, targets: Floats, folds: Ints) -> tuple[Floats, Floats]:
         return np.asarray(cho_solve(cho_factor(products, check_finite=False), right))
 
     rows, width = grams.shape
-    estimates = np.empty_like(targets)
+    estimates = np.zeros_like(targets)
     if rows < width:  # the same regression, with one unknown for each row
         kernel = (grams @ grams.T).toarray() + RIDGE_PENALTY * np.eye(rows)
-        for held in _held_out(folds):
-            rest = np.setdiff1d(np.arange(rows), held)
-            estimates[held] = kernel[np.ix_(held, rest)] @ solve(
-                kernel[np.ix_(rest, rest)], targets[rest]
-            )
+        for train, test in splits:
+            weights = solve(kernel[np.ix_(train, train)], targets[train])
+            estimates[test] = kernel[np.ix_(test, train)] @ weights
         return grams.T @ solve(kernel, targets), estimates
-    products = (grams.T @ grams).toarray() + RIDGE_PENALTY * np.eye(width)
-    right = grams.T @ targets
-    for held in _held_out(folds):
-        own = grams[held]
-        estimates[held] = own @ solve(
-            products - (own.T @ own).toarray(), right - own.T @ targets[held]
-        )
-    return solve(products, right), estimates
+    penalty = RIDGE_PENALTY * np.eye(width)
+    products = (grams.T @ grams).toarray() + penalty
+    for train, test in splits:
+        own = grams[train]
+        if len(train) < rows / 2:
+            of_train = (own.T @ own).toarray() + penalty
+        else:
+            others = grams[np.setdiff1d(np.arange(rows), train)]
+            of_train = products - (others.T @ others).toarray()
+        estimates[test] = grams[test] @ solve(of_train, own.T @ targets[train])
+    return solve(products, grams.T @ targets), estimates

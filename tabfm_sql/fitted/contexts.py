@@ -59,16 +59,23 @@ class Contexts(Predictor):
 
 
 def plan_contexts(
-    fit: Fit, data: TrainingSet, plain: Floats, support: Support, cache: Cache, key: Hashable
+    fit: Fit,
+    data: TrainingSet,
+    plain: Floats,
+    support: Support,
+    defer: Callable[[int, Callable[[], Predictor]], CachedPredictor],
 ) -> Contexts:
-    """``plain`` is the first columns of the inputs, by which neighbourhoods are told apart."""
+    """``plain`` is the first columns of the inputs, by which neighbourhoods are told apart.
+
+    ``defer`` is given each context's number, and the way to fit it.
+    """
     count, router = int(support.group.max()) + 1, None
     if support.strategy == NEAREST and count > 1 and plain.shape[1]:
         router = Router(plain, support.group)
     fit_one = partial(
         _fit_context, fit, data, support.pool.weight, support.group, plain if router else None
     )
-    predictors = [CachedPredictor(cache, key, at, partial(fit_one, at)) for at in range(count)]
+    predictors = [defer(at, partial(fit_one, at)) for at in range(count)]
     return Contexts(predictors, router)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from tabfm_sql.data.arrays import Floats
 from tabfm_sql.data.frame import Column, Frame
 from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.data.target import Prediction
@@ -31,10 +31,15 @@ def feature_names(plan: ColumnPlan, what: str) -> list[str]:
 class Explainer:
     """Walks from typical rows to the query row, one feature at a time, and credits each step.
 
-    The steps of a row add up to its prediction less the mean prediction for the typical rows.
+    The steps of a row add up to its prediction less the base value, which is the mean prediction
+    for the typical rows.
     """
 
-    def __init__(self, plan: ColumnPlan, frame: Frame, seed: int) -> None:
+    def __init__(
+        self, plan: ColumnPlan, frame: Frame, seed: int, classes: list[str], positive: str | None
+    ) -> None:
+        self._positive = classes.index(positive) if positive in classes else None
+        self._lacks_positive = positive is not None and self._positive is None and bool(classes)
         self._plan = plan
         self.names = feature_names(plan, "explain")
         rng = np.random.default_rng(seed)
@@ -49,16 +54,24 @@ class Explainer:
             columns += alone.take(alone.order()[rng.permutation(spaced)]).columns.values()
         self._typical = plan(Frame(columns, WALKS))
 
-    def __call__(
-        self, rows: Inputs, predicted: Floats, predict: Callable[[Inputs], Prediction]
-    ) -> Floats:
-        """[rows, features], for the mean or for the probability of the predicted class."""
+    def add_to(
+        self, prediction: Prediction, rows: Inputs, predict: Callable[[Inputs], Prediction]
+    ) -> Prediction:
+        """For the mean, or for the probability of the positive class or else the predicted one."""
         plan, typical, count = self._plan, self._typical, len(self.names)
+        predicted = prediction.values
         reasons = np.zeros((len(predicted), count))
-        if not count:
-            return reasons
+        if self._lacks_positive:  # whose probability is then 0 in every row
+            return replace(prediction, reasons=reasons, base_value=np.zeros(len(predicted)))
         start = predict(typical).values
-        shown = predicted.argmax(1)
+        shown = (
+            predicted.argmax(1)
+            if self._positive is None
+            else np.full(len(predicted), self._positive)
+        )
+        prediction = replace(prediction, reasons=reasons, base_value=start.mean(0)[shown])
+        if not count:
+            return prediction
         # [walks * (features - 1), features]: what each stop on the way takes from the query row.
         taken = (self._step_of[:, None] < np.arange(1, count)[:, None]).reshape(-1, count)
         walk = np.repeat(np.arange(WALKS), count - 1)
@@ -79,4 +92,4 @@ class Explainer:
                     len(at), WALKS, -1
                 )
             reasons[at] = np.take_along_axis(np.diff(path), self._step_of[None], axis=2).mean(1)
-        return reasons
+        return prediction

@@ -1,123 +1,160 @@
-"""From a model and a support to a fitted model."""
+"""From a model and a support to its fitted models, one for each regime of query rows."""
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tabfm_sql import settings
-from tabfm_sql.context.pool import Pool
 from tabfm_sql.context.selection import Support
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.calibration import fit_temperature
-from tabfm_sql.data.copies import find_copies
-from tabfm_sql.data.splits import FOLDS, Split, Splitter, out_of_fold, subsample
+from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.target import align_classes
 from tabfm_sql.errors import NothingToLearnError
-from tabfm_sql.features.plan import ColumnPlan
-from tabfm_sql.fitted.conformal import HeldOut, Intervals, Sets, check_size
-from tabfm_sql.fitted.contexts import plan_contexts
-from tabfm_sql.fitted.explanation import Explainer
+from tabfm_sql.features.groups import Grouping
+from tabfm_sql.fitted.contexts import CachedPredictor, plan_contexts
+from tabfm_sql.fitted.explanation import Explainer, feature_names
+from tabfm_sql.fitted.held_out import check_size, hold_out
+from tabfm_sql.fitted.intervals import Uncertainty
 from tabfm_sql.fitted.model import FittedModel
+from tabfm_sql.fitted.sets import Sets
+from tabfm_sql.fitted.structure import FIND, Regime, Structure
 from tabfm_sql.models.base import Model
-from tabfm_sql.runtime.cache import PREDICTORS, Cache
+from tabfm_sql.models.estimator import small_seed
+from tabfm_sql.models.views import fit_best_views
+from tabfm_sql.runtime.cache import FITTED_MODELS, PREDICTORS, Cache
 from tabfm_sql.runtime.progress import set_stage
 
-ENOUGH_ROWS = 2000  # more held-out rows would barely move a calibration or a quantile
+BATCH_ROWS = 8192
 
 
-def fit(model: Model, support: Support, shared: bool = True) -> FittedModel:
-    """Checks all that can be checked, and loads no weights. `calibrate` completes it.
+class Fitter:
+    """Making one checks all that can be checked, and loads no weights."""
 
-    Unless they are ``shared``, its predictors stay out of the process's cache, and end with it.
-    """
+    def __init__(
+        self,
+        model: Model,
+        support: Support,
+        grouping: Grouping | None = FIND,
+        cache_key: Hashable = None,
+        shares_predictors: bool = False,
+        positive: str | None = None,
+    ) -> None:
+        """With a ``cache_key``, its fitted models go into the process's cache, and with
+        ``shares_predictors`` their predictors do. Whatever does not ends with the fitter.
+
+        Reasons are about the ``positive`` class, if there is one.
+        """
+        self.model, self.support, self._positive = model, support, positive
+        pool, options = support.pool, support.pool.options
+        self.version = model.version(pool.task)
+        self.structure = Structure(pool, grouping)
+        self.structure.check_usable()
+        plan = self.structure.plan(Regime())
+        self.columns: list[Column] = plan.columns  # that a query needs, as do the entities'
+        self.names = feature_names(plan, "explain") if options.explain else plan.names
+        _check_options(support)
+        self._key = cache_key
+        self._models = Cache() if cache_key is None else FITTED_MODELS
+        self._predictors = PREDICTORS if shares_predictors else Cache()
+
+    def fitted(self, regime: Regime) -> FittedModel:
+        """It is fitted at the first call, and its predictors when a row first reaches them."""
+        return self._models.get(self._key, partial(self._fit, regime), (self.version, regime))
+
+    def predict(self, query: Frame, classes: list[str]) -> Floats:
+        """The probabilities of ``classes``, or the means, each from its row's fitted model."""
+        values = np.empty((query.rows, len(classes) or 1))
+        for regime, rows in self.structure.route(query).items():
+            fitted = self.fitted(regime)
+            for batch in np.array_split(rows, -(-len(rows) // BATCH_ROWS)):
+                found = fitted.predict(query.take(batch)).values
+                values[batch] = align_classes(found, fitted.classes, classes)
+        return values
+
+    def _fit(self, regime: Regime) -> FittedModel:
+        pool, options = self.support.pool, self.support.pool.options
+        plan = self.structure.plan(regime)
+        data = plan.fit(pool.frame, pool.target, self.structure.splitter(regime), options.seed)
+        is_leak = self.structure.find_leaks(plan, data)
+        leaks = [column.sql for column in plan.columns if is_leak.get(column.key)]
+        # Other people's models keep their own predictions for later rows.
+        viewed = regime._replace(is_later=regime.is_later and self.model.is_ours)
+        data = self.structure.with_views(data, plan, viewed)
+        fit, scout = (partial(way, options=options) for way in (self.model.fit, self.model.scout))
+        key = self._predictors_key
+        contexts = plan_contexts(
+            partial(fit_best_views, fit, scout, small_seed(options)),
+            data,
+            plan.plain_part(data.inputs),
+            self.support,
+            lambda number, fit: CachedPredictor(self._predictors, key, (regime, number), fit),
+        )
+        fitted = FittedModel(self.model.name, pool.labels.classes, plan, contexts, leaks)
+        if options.explain:
+            explainer = Explainer(plan, pool.frame, options.seed, fitted.classes, self._positive)
+            fitted = replace(fitted, explainer=explainer)
+        return self._with_held_out(fitted, data, regime) if options.holds_rows_out else fitted
+
+    @property
+    def _predictors_key(self) -> Hashable:
+        if self._predictors is not PREDICTORS:
+            return None
+        pool = self.support.pool
+        times = hashlib.sha256(np.stack([pool.time, pool.known_at]).tobytes()).digest()
+        fitted_by = (self.model, self.version, pool.task, pool.options.fit_key(), settings.device())
+        return (self.support.sha256, times, self.structure.grouping, *fitted_by)
+
+    def _with_held_out(self, fitted: FittedModel, data: TrainingSet, regime: Regime) -> FittedModel:
+        """Adds a calibration, intervals, quantiles or sets, as the options ask."""
+        pool, options = self.support.pool.with_frozen_readers(), self.support.pool.options
+        bare = replace(options, calibrate=False, coverage=None, quantiles=None, explain=False)
+        support = replace(self.support, pool=replace(pool, options=bare))
+
+        def fit_and_predict(train: Ints, test: Ints) -> Floats:
+            set_stage("predicting held-out context rows")
+            rest = support.take(train)
+            try:
+                fold = Fitter(self.model, rest, self.structure.grouping)
+            except NothingToLearnError:
+                values = np.tile(rest.pool.target.mean(), (len(test), 1))
+            else:
+                own = regime._replace(is_new=regime.is_new and bool(fold.structure.grouping))
+                values = fold.fitted(own).predict(pool.frame.take(test)).values
+            return align_classes(values, rest.pool.labels.classes, pool.labels.classes)
+
+        known = None if regime.is_new else self.structure.groups
+        held = hold_out(data, pool.weight, known, options, fit_and_predict)
+        if not pool.target.is_classification:
+            clocks = self.structure.clock_columns(fitted.plan) if regime.is_later else None
+            plain = fitted.plan.plain_width
+            return replace(fitted, uncertainty=Uncertainty(held, data, plain, clocks, options))
+        if options.calibrate:
+            fitted = replace(
+                fitted, calibration=fit_temperature(held.values, held.truth, held.weight)
+            )
+        if options.coverage:
+            fitted = replace(fitted, sets=Sets(held, fitted.calibration, options.coverage))
+        return fitted
+
+
+def _check_options(support: Support) -> None:
     pool, options = support.pool, support.pool.options
-    version = model.version(pool.task)
-    is_constant = pool.target.is_constant  # then no column is read, and none is refused
-    plan = ColumnPlan([] if is_constant else pool.features, options, may_be_empty=is_constant)
-    data = plan.fit(pool.frame, pool.target)
     if options.calibrate and not pool.target.is_classification:
         raise pool.label.refuse(
             "is regressed, so there are no probabilities to calibrate",
             "Leave calibrate out; coverage := 0.9 gives intervals",
         )
+    if options.quantiles and pool.target.is_classification:
+        raise pool.label.refuse(
+            "is read as classes, which have no quantiles",
+            "Leave quantiles out, or write task := 'regression' if it holds amounts",
+        )
     if options.coverage:
         check_size(len(pool), options.coverage)
-    cache, key = Cache(), None
-    if shared:
-        fitted_by = (model, version, pool.task, options.fit_key(), settings.device())
-        cache, key = PREDICTORS, (support.sha256, *fitted_by)
-    fit_one = partial(model.fit, options=options)
-    contexts = plan_contexts(fit_one, data, plan.plain_part(data.inputs), support, cache, key)
-    explainer = Explainer(plan, pool.frame, options.seed) if options.explain else None
-    return FittedModel(model.name, pool.labels.classes, plan, contexts, explainer=explainer)
-
-
-def calibrate(fitted: FittedModel, model: Model, support: Support) -> FittedModel:
-    """Adds what the options want fitted on held-out rows: a calibration, intervals or sets."""
-    pool, options = support.pool, support.pool.options
-    if not (options.calibrate or options.coverage):
-        return fitted
-    held = _hold_out(model, replace(support, pool=pool.with_frozen_readers()))
-    if options.calibrate:
-        fitted = replace(fitted, calibration=fit_temperature(held.values, held.truth, held.weight))
-    if not options.coverage:
-        return fitted
-    if pool.target.is_classification:
-        return replace(fitted, sets=Sets(held, fitted.calibration, options.coverage))
-    plain = fitted.plan.plain(pool.frame.take(held.rows))
-    varies = bool(fitted.plan.columns)
-    bounds = pool.target.sign_bounds
-    return replace(fitted, intervals=Intervals(held, plain, varies, bounds, options.coverage))
-
-
-def splitter_of(pool: Pool) -> Splitter:
-    """Random folds, in which the copies of a row stay together."""
-    plan = ColumnPlan(pool.features, pool.options, may_be_empty=True)
-    return Splitter(find_copies(plan.numbers(plan.plain(pool.frame)), pool.target))
-
-
-def _hold_out(model: Model, support: Support) -> HeldOut:
-    """Predicts rows of the support itself, with everything fitted again without them."""
-    pool, options = support.pool, support.pool.options
-    enough = max(ENOUGH_ROWS, 20 / (1 - (options.coverage or 0)))
-    splits: list[Split] = []
-    for train, test in splitter_of(pool).split(pool.target, FOLDS, options.seed):
-        if sum(len(split.test) for split in splits) < enough:
-            splits.append(Split(train, subsample(test, int(5 * enough), options.seed)))
-    bare = replace(options, calibrate=False, coverage=None, explain=False)
-    support = replace(support, pool=replace(pool, options=bare))
-
-    def fit_and_predict(train: Ints, test: Ints) -> Floats:
-        set_stage("predicting held-out context rows")
-        rest = support.take(train)
-        try:
-            fold = fit(model, rest, shared=False)
-        except NothingToLearnError:
-            values = np.tile(rest.pool.target.mean(), (len(test), 1))
-        else:
-            values = fold.predict(pool.frame.take(test)).values
-        return align_classes(values, rest.pool.labels.classes, pool.labels.classes)
-
-    if not splits:  # a context of one row
-        return HeldOut(np.arange(1), pool.target.mean()[None], pool.target, pool.weight)
-    rows = np.concatenate([split.test for split in splits])
-    values = out_of_fold(splits, fit_and_predict)
-    return HeldOut(rows, values, pool.target.take(rows), pool.weight[rows])
-
-
-def validation_splits(pool: Pool, folds: int) -> list[Split]:
-    """Forward in time where there is a time_col, and stratified otherwise."""
-    if pool.options.time_col:
-        splitter = Splitter(np.arange(len(pool)), pool.time, pool.weight)
-    else:
-        splitter = splitter_of(pool)
-    splits = splitter.split(pool.target, folds, pool.options.seed)
-    if not splits:
-        raise NothingToLearnError(
-            "The context cannot be split into rows to learn from and rows to test on. It needs two "
-            "rows or more, and with time_col two different times."
-        )
-    return splits

@@ -12,9 +12,10 @@ from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.data.target import Prediction
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.features.plan import ColumnPlan
-from tabfm_sql.fitted.conformal import Intervals, Sets
 from tabfm_sql.fitted.contexts import Contexts
 from tabfm_sql.fitted.explanation import Explainer
+from tabfm_sql.fitted.intervals import Uncertainty
+from tabfm_sql.fitted.sets import Sets
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ class FittedModel:
     classes: list[str]  # empty for regression
     plan: ColumnPlan
     predictor: Contexts
+    leaks: list[str]  # the columns that give the label away by themselves
     calibration: Calibration = field(default_factory=Calibration)
-    intervals: Intervals | None = None
+    uncertainty: Uncertainty | None = None
     sets: Sets | None = None
     explainer: Explainer | None = None
 
@@ -34,15 +36,13 @@ class FittedModel:
         """With whatever the options ask for beside the probabilities or the mean."""
         inputs = self.plan(query)
         prediction = self.predict_inputs(inputs)
-        values, explain = prediction.values, self.explainer
-        return replace(
-            prediction,
-            interval=self.intervals(self.plan.plain_part(inputs), values)
-            if self.intervals
-            else None,
-            in_set=self.sets(values) if self.sets else None,
-            reasons=explain(inputs, values, self.predict_inputs) if explain else None,
-        )
+        if self.sets:
+            prediction = replace(prediction, in_set=self.sets(prediction.values))
+        if self.uncertainty:
+            prediction = self.uncertainty.add_to(prediction, inputs, self.predict_inputs)
+        if self.explainer:
+            prediction = self.explainer.add_to(prediction, inputs, self.predict_inputs)
+        return prediction
 
     def predict_inputs(self, inputs: Inputs) -> Prediction:
         """The calibrated probabilities or the mean alone, for rows that are already encoded."""

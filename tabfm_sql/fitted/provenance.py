@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from tabfm_sql.context.selection import SupportSummary
+from tabfm_sql.context.selection import Support
 from tabfm_sql.fitted.model import FittedModel
 from tabfm_sql.models.base import Model
 from tabfm_sql.options import Options
@@ -12,9 +12,9 @@ from tabfm_sql.version import __version__
 
 
 def provenance(
-    model: Model, fitted: FittedModel, support: SupportSummary, options: Options
+    model: Model, fitted: FittedModel, support: Support, options: Options
 ) -> dict[str, object]:
-    given = options.given() | {"task": support.task}
+    given = options.given() | {"task": support.pool.task}
     scores = (
         {"context": number, **score._asdict()}
         for number, predictor in enumerate(fitted.predictor.predictors)
@@ -22,9 +22,9 @@ def provenance(
     )
     return {
         "model": model.name,
-        "weights_sha256": model.weights_sha256(support.task),
+        "weights_sha256": model.weights_sha256(support.pool.task),
         "support_sha256": support.sha256,
-        "support_rows": support.rows,
+        "support_rows": len(support.pool),
         "strategy": support.strategy,
         "options": json.dumps({k: v for k, v in given.items() if k not in ("folds", "draws")}),
         "version": __version__,

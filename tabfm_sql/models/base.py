@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -46,10 +47,17 @@ class Model(Shared, ABC):
     max_context: int
     is_light = False  # whether several contexts cost so little that it has them by default
     has_candidates = False  # whether its predictors have `scores`
+    # Whether we answer for its predictions, and so keep them sound past the context's range.
+    # Other people's models give what their own packages give.
+    is_ours = False
 
     @abstractmethod
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
         """The target has at least two different values."""
+
+    def scout(self, data: TrainingSet, options: Options) -> Predictor:
+        """A cheap stand-in for `fit`, good enough to compare ways of looking at the data."""
+        return self.fit(data, replace(options, n_ensembles=1, ensemble=False))
 
     def check(self, options: Options) -> None:
         """Refuses the options that it cannot honour."""

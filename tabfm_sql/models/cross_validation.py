@@ -18,6 +18,7 @@ from tabfm_sql.runtime.cancellation import check_cancelled
 
 ENOUGH_ROWS = 1500  # once this many are scored, the remaining folds are not
 MAX_FOLD_ROWS = 4000  # that are scored in one fold
+FORWARD_FOLDS = 4
 
 
 class Candidate(NamedTuple):
@@ -29,7 +30,10 @@ class Candidate(NamedTuple):
 class CrossValidation:
     def __init__(self, data: TrainingSet, seed: int) -> None:
         self.data, self.seed = data, seed
-        self.splits = data.splitter.split(data.target, FOLDS, seed)
+        self.splits = data.splitter.split_somehow(data.target, FOLDS, seed)
+        if data.splitter.time is not None:
+            # The latest periods are most like the query's, and the first has least to learn from.
+            self.splits = self.splits[::-1][:FORWARD_FOLDS]
         needed = -(-ENOUGH_ROWS // len(self.splits[0].test))
         # The first splits, with those of their test rows that are scored.
         self.scored = [

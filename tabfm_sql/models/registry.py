@@ -27,6 +27,7 @@ MINI = TabFMModel(
     Folder(Path(__file__).parent.parent / "weights" / "tabfm-mini"),
     max_context=2048,
     is_light=True,
+    is_ours=True,
     sampled_width=48,
     license="Apache-2.0",
 )
@@ -53,7 +54,7 @@ TABFM_1_0 = TabFMModel(
 TABFM_ENSEMBLE = replace(TABFM_1_1, name="tabfm-ensemble", ensemble=True)
 NAMED: dict[str, Model] = {
     "tabfm-mini": MINI,
-    "auto": Auto(MINI),
+    "auto": Auto(replace(MINI, is_ours=False)),
     "tabfm": TABFM_1_1,
     **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABFM_ENSEMBLE, TABPFN, TABICL)},
     **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR)},

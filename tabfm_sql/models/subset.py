@@ -20,11 +20,16 @@ def class_shares(whole: Target, rows: Ints, weight: Floats) -> Floats:
 class SubsetPredictor(Predictor):
     """Predicts all the classes of ``whole``, as if they came in the given ``shares``.
 
-    By default those are their shares of ``rows``.
+    By default those are their shares of ``rows``. With ``columns``, it reads only those.
     """
 
     def __init__(
-        self, fit: Fit, whole: TrainingSet, rows: Ints, shares: Floats | None = None
+        self,
+        fit: Fit,
+        whole: TrainingSet,
+        rows: Ints,
+        shares: Floats | None = None,
+        columns: Ints | None = None,
     ) -> None:
         self._task = whole.target.task
         self._classes = None
@@ -32,6 +37,8 @@ class SubsetPredictor(Predictor):
             self._classes = np.unique(whole.target.values[rows])
         data = whole.take(rows, self._classes)
         self._columns, self._mean = data.inputs.varying(), data.target.mean()
+        if columns is not None:
+            self._columns = np.intersect1d(self._columns, columns)
         if self._classes is not None:
             if shares is None:
                 shares = class_shares(whole.target, rows, np.ones(len(whole)))

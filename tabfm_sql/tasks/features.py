@@ -9,16 +9,18 @@ from tabfm_sql.context.pool import SUPPORT_COLUMNS, Pool
 from tabfm_sql.context.selection import choose_support
 from tabfm_sql.data.frame import Column
 from tabfm_sql.errors import DataError
-from tabfm_sql.features.leaks import is_leak
-from tabfm_sql.features.plan import ColumnPlan, role_of
+from tabfm_sql.features.plan import role_of
 from tabfm_sql.features.roles import LEFT_OUT
+from tabfm_sql.fitted.structure import Regime, Structure
 from tabfm_sql.names import fold
 from tabfm_sql.tasks.call import Call, Row
 
 
 def run(call: Call) -> list[Row]:
     options = call.options
-    no_features = {fold(name): _reading("partition") for name in options.partition_by or ()}
+    only_groups = {*map(fold, options.group_by or ())} & {*map(fold, options.not_features)}
+    no_features = dict.fromkeys(only_groups, _reading("group", "no feature"))
+    no_features |= {fold(name): _reading("partition") for name in options.partition_by or ()}
     no_features |= dict.fromkeys(SUPPORT_COLUMNS, _reading(LEFT_OUT, "from AI_SUPPORT"))
     if options.time_col in options.not_features:
         no_features[fold(options.time_col or "")] = _reading(
@@ -29,12 +31,13 @@ def run(call: Call) -> list[Row]:
         pool = choose_support(pool, call.model, options.seed).pool
         classes = f", {len(pool.labels.classes):,} classes" if pool.labels.classes else ""
         known = no_features | {fold(options.label_col): _reading("label", pool.task + classes)}
+        readings = _inspect(pool)
         for name, sql_type in zip(call.schema.names, call.schema.types.values(), strict=True):
             row = {"partition": call.partitions.show(key), "column_name": name}
             parts = [] if fold(name) in known else pool.frame.named(name)
             for part in parts:
                 shown = {"column_name": part.sql} if len(part.path) > 1 else {}
-                yield row | shown | {"column_type": part.sql_type} | _inspect(part, pool)
+                yield row | shown | {"column_type": part.sql_type} | readings[part]
             if not parts:
                 reading = known.get(fold(name), _reading(LEFT_OUT, "by features or exclude"))
                 yield row | {"column_type": sql_type} | reading
@@ -46,12 +49,22 @@ def _reading(role: str, detail: str = "", possible_leak: bool | None = None) -> 
     return {"role": role, "detail": detail, "possible_leak": possible_leak}
 
 
-def _inspect(column: Column, pool: Pool) -> Row:
-    try:
-        role = role_of(column, pool.options)
-    except DataError as error:
-        return _reading("refused", str(error))
-    if role.name == LEFT_OUT:
-        return _reading(role.name, role.detail)
-    data = ColumnPlan([column], pool.options).fit(pool.frame, pool.target)
-    return _reading(role.name, role.detail, is_leak(data.inputs, data.target))
+def _inspect(pool: Pool) -> dict[Column, Row]:
+    roles, readings = {}, {}
+    for column in pool.features:
+        try:
+            roles[column] = role_of(column, pool.options)
+        except DataError as error:
+            readings[column] = _reading("refused", str(error))
+    structure = Structure(pool, roles=roles)
+    plan = structure.plan(Regime())
+    data = plan.fit(pool.frame, pool.target, structure.splitter(Regime()), pool.options.seed)
+    leaks, grouping = structure.find_leaks(plan, data), structure.grouping
+    for column, role in structure.roles.items():
+        name, notes = role.name, [role.detail]
+        if column is structure.key:
+            name, notes = "group", [*notes, "a feature for known entities, and not for new ones"]
+        elif grouping and not grouping.is_copies and column.key in grouping.columns:
+            notes.append("part of what identifies an entity")
+        readings[column] = _reading(name, ", ".join(filter(None, notes)), leaks.get(column.key))
+    return readings

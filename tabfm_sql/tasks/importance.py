@@ -9,17 +9,22 @@ import numpy as np
 from tabfm_sql.context.partitions import Key
 from tabfm_sql.context.pool import Pool
 from tabfm_sql.context.selection import choose_support
-from tabfm_sql.data.arrays import Floats
+from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.frame import Frame
 from tabfm_sql.data.metrics import error_of
-from tabfm_sql.data.splits import subsample
+from tabfm_sql.data.splits import subsample_by_class
 from tabfm_sql.data.target import align_classes
 from tabfm_sql.fitted.explanation import feature_names
-from tabfm_sql.fitted.fit import fit, validation_splits
+from tabfm_sql.fitted.fit import Fitter
+from tabfm_sql.fitted.model import FittedModel
+from tabfm_sql.fitted.structure import Regime, Structure
 from tabfm_sql.models.base import Model
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.tasks.call import Call, Row
 
-TEST_ROWS = 300
+FOLDS = 3
+TEST_ROWS, TEST_ROWS_IF_LOPSIDED = 300, 600  # of a fold
+RARE_SHARE = 0.05
 SHUFFLES = 4
 
 
@@ -32,30 +37,58 @@ def run(call: Call) -> list[Row]:
 
 
 def _importances(model: Model, pool: Pool) -> Iterator[Row]:
-    """Each feature with the mean and deviation of the growth in log loss or RMSE."""
+    """Each feature with the mean and deviation of the growth in log loss or RMSE.
+
+    Where there are groups, the held-out rows are of new entities.
+    """
     pool = pool.with_frozen_readers()
-    train, test = validation_splits(pool, 3)[-1]
-    rng = np.random.default_rng(pool.options.seed)
-    test = subsample(test, TEST_ROWS, rng)
-    if not pool.options.time_col:
-        train = np.setdiff1d(np.arange(len(pool)), test)
-    fitted = fit(model, choose_support(pool.take(train), model, pool.options.seed))
-    names = feature_names(fitted.plan, "AI_IMPORTANCE")
-    truth, weight, unit = pool.target.take(test), pool.weight[test], pool.target.scaler.spread
+    structure, rng = Structure(pool), np.random.default_rng(pool.options.seed)
+    names = feature_names(structure.plan(Regime()), "AI_IMPORTANCE")
+    regime = Regime(is_new=structure.grouping is not None)
+    splits, most = structure.validation_splits(regime, FOLDS)[-1:], TEST_ROWS
+    if _is_lopsided(pool):  # then every row of the rare class is needed, and more of the others
+        splits, most = structure.validation_splits(regime, FOLDS), TEST_ROWS_IF_LOPSIDED
+    growth, total = {name: np.zeros(SHUFFLES) for name in names}, 0.0
+    for train, fold in splits:
+        test, weight = subsample_by_class(pool.target, pool.weight, fold, most, rng)
+        if structure.splitter(regime).is_random:
+            train = np.setdiff1d(np.arange(len(pool)), test)
+        support = choose_support(pool.take(train), model, pool.options.seed)
+        fitter, rows = Fitter(model, support, structure.grouping), pool.take(test)
+        routes = fitter.structure.route(rows.frame)
+        fitted = fitter.fitted(max(routes, key=lambda regime: len(routes[regime])))
+        # A shuffled value comes from any row of the fold, whichever classes the test rows are of.
+        donors = [rng.choice(fold, len(test), replace=False) for _ in range(SHUFFLES)]
+        others = pool.frame.take(np.concatenate(donors))
+        for name, found in _growth(fitted, pool, test, weight, others):
+            growth[name] += found * weight.sum()
+        total += weight.sum()
+    unit = pool.target.scaler.spread / total
+    for name, each in growth.items():
+        mean, deviation = float(each.mean() * unit), float(each.std(ddof=1) * unit)
+        yield {"feature": name, "importance": mean, "importance_std": deviation}
+
+
+def _is_lopsided(pool: Pool) -> bool:
+    target = pool.target
+    return target.is_classification and target.outputs <= 10 and target.mean().min() < RARE_SHARE
+
+
+def _growth(
+    fitted: FittedModel, pool: Pool, test: Ints, weight: Floats, others: Frame
+) -> Iterator[tuple[str, Floats]]:
+    """For each feature and shuffle, in deviations of a numeric label."""
+    truth, unit, names = pool.target.take(test), pool.target.scaler.spread, fitted.plan.names
 
     def error(values: Floats) -> float:
         values = align_classes(values, fitted.classes, pool.labels.classes)
         return error_of(values, truth, weight) / unit
 
-    inputs = fitted.plan(pool.frame.take(test))
+    inputs, shuffled = fitted.plan(pool.frame.take(test)), fitted.plan(others)
     base = error(fitted.predict_inputs(inputs).values)
-    rows = np.tile(np.arange(len(test)), SHUFFLES)
-    kept = inputs.take(rows)
-    shuffled = inputs.take(rng.permuted(rows.reshape(SHUFFLES, -1), axis=1).ravel())
+    kept = inputs.take(np.tile(np.arange(len(test)), SHUFFLES))
     for feature, name in enumerate(names):
         check_cancelled()
         mixed = fitted.plan.mix(kept, shuffled, (np.arange(len(names)) != feature)[None])
         each = np.split(fitted.predict_inputs(mixed).values, SHUFFLES)
-        growth = [error(values) - base for values in each]
-        mean, deviation = unit * float(np.mean(growth)), unit * float(np.std(growth, ddof=1))
-        yield {"feature": name, "importance": mean, "importance_std": deviation}
+        yield name, np.array([error(values) - base for values in each])

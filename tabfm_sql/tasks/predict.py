@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from tabfm_sql import settings
 from tabfm_sql.context.partitions import Key
-from tabfm_sql.context.selection import ALL, SupportSummary
+from tabfm_sql.context.selection import ALL, Support
 from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.data.frame import Column
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.data.target import Prediction
-from tabfm_sql.errors import DataError
+from tabfm_sql.errors import DataError, NothingToLearnError
+from tabfm_sql.features.leaks import leak_warning
+from tabfm_sql.features.roles import is_uuid
+from tabfm_sql.fitted.fit import Fitter
 from tabfm_sql.fitted.model import FittedModel
-from tabfm_sql.fitted.partitioned import PartitionModels, Prepared
+from tabfm_sql.fitted.partitioned import PartitionFitters
 from tabfm_sql.fitted.provenance import provenance
 from tabfm_sql.names import quote_name, quote_text, suggest
 from tabfm_sql.runtime.progress import add_rows, notify
@@ -32,41 +36,69 @@ def run(call: Call, query: Schema) -> ScoreBatch:
 
 class _Scoring:
     def __init__(self, call: Call, query: Schema) -> None:
-        self._call, self._query, self._has_notified = call, query, False
-        self._models = PartitionModels(call.model, call.partitions)
+        self._call, self._query = call, query
+        self._notified: set[Hashable] = set()  # the topics that the user has heard of
+        self._fitters = PartitionFitters(call.model, call.partitions)
         self._require(call.partitions.key_columns, "partition_by lists")
-        if not call.options.partition_by:
-            self._prepare(())
+        self._check_some_partition_is_usable()
 
     def score(self, read: ReadBatch) -> Iterable[tuple[Ints, Row]]:
-        partitions = self._call.partitions
+        partitions, options = self._call.partitions, self._call.options
         routes = partitions.route(read(partitions.key_columns))
 
-        def score_partition(key: Key) -> tuple[Ints, Row]:
-            rows, prepared = routes[key], self._prepare(key)
-            if prepared is None:
-                return rows, {}
-            frame = read(prepared.fitted.plan.columns)
+        def score_partition(key: Key) -> list[tuple[Ints, Row]]:
+            fitter, rows, scored = self._fitters[key], routes[key], []
+            if not isinstance(fitter, Fitter):
+                self._notify(key, fitter and f"{fitter} It gets no result.")
+                return []
+            frame = read(self._columns_to_read(fitter))
+            frame = frame.take(rows) if key else frame
+            self._notify("support", self._support_notice(fitter.support, key))
             with partitions.naming(key):
-                fitted = self._models.complete(key, prepared)
-                columns = _columns(fitted, fitted.predict(frame.take(rows) if key else frame))
-                if (options := self._call.options).provenance:
-                    record = provenance(self._call.model, fitted, prepared.summary, options)
-                    columns["provenance"] = record | {"duckdb_version": self._call.duckdb_version}
+                for regime, at in fitter.structure.route(frame).items():
+                    fitted = fitter.fitted(regime)
+                    self._notify("leak", fitted.leaks and leak_warning(fitted.leaks))
+                    prediction = fitted.predict(frame if len(at) == frame.rows else frame.take(at))
+                    columns = _columns(fitted, prediction, fitter.names)
+                    if options.provenance:
+                        record = provenance(fitter.model, fitted, fitter.support, options)
+                        columns["provenance"] = record | {
+                            "duckdb_version": self._call.duckdb_version
+                        }
+                    scored.append((rows[at], columns))
             add_rows(len(rows))
-            return rows, columns
+            return scored
 
         threads = PARTITIONS_AT_ONCE if settings.cluster() else 1
-        return parallel_map(score_partition, list(routes), threads)
+        return chain.from_iterable(parallel_map(score_partition, list(routes), threads))
 
-    def _prepare(self, key: Key) -> Prepared | None:
-        prepared = self._models.prepare(key)
-        if prepared:
-            self._require(prepared.fitted.plan.columns, "is a feature of the context")
-            if not self._has_notified and (notice := self._notice(prepared.summary, key)):
-                self._has_notified = True
-                notify(notice)
-        return prepared
+    def _check_some_partition_is_usable(self) -> None:
+        reasons = []
+        for key in self._call.partitions.keys:
+            try:
+                fitter = self._fitters[key]
+            except DataError:
+                if not key:
+                    raise
+                return  # it is raised again if a query row reaches that partition
+            if isinstance(fitter, Fitter):
+                if not key:
+                    self._columns_to_read(fitter)
+                return
+            reasons += [fitter] if fitter else []
+        if reasons:
+            raise NothingToLearnError(reasons[0])
+
+    def _columns_to_read(self, fitter: Fitter) -> list[Column]:
+        columns, entities = fitter.columns, fitter.structure.entities
+        if entities and self._call.options.group_by:
+            self._require(entities.columns, "group_by lists")
+            columns = [*columns, *entities.columns]
+        elif (key := fitter.structure.key) and key.name not in self._query and is_uuid(key):
+            # Such a key is no feature of itself. Without it, every row is of a new entity.
+            columns = [column for column in columns if column.key != key.key]
+        self._require(columns, "is a feature of the context")
+        return columns
 
     def _require(self, columns: Iterable[Column], why: str) -> None:
         for name in (column.name for column in columns if column.name not in self._query):
@@ -76,9 +108,14 @@ class _Scoring:
                 + suggest(name, self._query.names)
             )
 
-    def _notice(self, support: SupportSummary, key: Key) -> str | None:
-        """What the user should know about which rows are used."""
-        if support.is_stored:
+    def _notify(self, topic: Hashable, notice: object) -> None:
+        """Once for each topic."""
+        if notice and topic not in self._notified:
+            self._notified.add(topic)
+            notify(str(notice))
+
+    def _support_notice(self, support: Support, key: Key) -> str | None:
+        if support.pool.is_stored or "support" in self._notified:
             return None
         if support.strategy == ALL:
             if not self._call.options.half_life or key:
@@ -88,21 +125,21 @@ class _Scoring:
                 "Lower max_context to prefer recent rows."
             )
         where = f" in partition {self._call.partitions.show(key)}, and maybe others," if key else ""
-        used = f"{support.rows:,} of about {support.pool_rows:,}"
+        rows, of_pool = len(support.pool), round(support.pool.weight.sum())
+        used = f"{rows:,} of about {of_pool:,}" if of_pool > rows else "all"
         return (
-            f"the labelled rows{where} exceed max_context, so "
-            f"{used if support.pool_rows > support.rows else 'all'} are used, in "
-            f"{support.contexts} context(s), by support := '{support.strategy}'. "
+            f"the labelled rows{where} exceed max_context, so {used} are used, in "
+            f"{support.group.max() + 1} context(s), by support := '{support.strategy}'. "
             "AI_SUPPORT shows them."
         )
 
 
-def _columns(fitted: FittedModel, prediction: Prediction) -> Row:
+def _columns(fitted: FittedModel, prediction: Prediction, features: list[str]) -> Row:
     values, classes = prediction.values, fitted.classes
     if classes:
         columns = {
             "class": pa.array(classes).take(values.argmax(1)),
-            "probs": _pairs(["label", "prob"], classes, values),
+            "probs": _pairs(["label", "prob"], pa.array(classes), values),
         }
     else:
         columns = {"mean": pa.array(values[:, 0])}
@@ -110,16 +147,29 @@ def _columns(fitted: FittedModel, prediction: Prediction) -> Row:
         columns["lower"], columns["upper"] = map(pa.array, prediction.interval.T)
     if prediction.in_set is not None:
         columns["in_set"] = _sets(classes, values, prediction.in_set)
+    if fitted.uncertainty and prediction.quantiles is not None:
+        levels = pa.array(fitted.uncertainty.levels)
+        columns["quantiles"] = _pairs(["level", "value"], levels, prediction.quantiles)
     if prediction.reasons is not None:
-        columns["reasons"] = _pairs(["feature", "effect"], fitted.plan.names, prediction.reasons)
+        reasons = np.zeros((len(values), len(features)))  # a new entity's key has no effect
+        reasons[:, [features.index(name) for name in fitted.plan.names]] = prediction.reasons
+        order = np.argsort(-np.abs(reasons), axis=1, kind="stable")
+        names = pa.array(features, pa.string())
+        columns["reasons"] = _pairs(["feature", "effect"], names, reasons, order)
+        columns["base_value"] = pa.array(prediction.base_value)
     return columns
 
 
-def _pairs(names: list[str], keys: list[str], values: Floats) -> pa.Array:
-    """For each row, a list of every key with its value."""
+def _pairs(
+    fields: list[str], keys: pa.Array, values: Floats, order: Ints | None = None
+) -> pa.Array:
+    """For each row, a list of every key with its value, in that row's ``order`` if one is given."""
     offsets = pa.array(np.arange(len(values) + 1) * len(keys), pa.int32())
-    repeated = pa.array(keys, pa.string()).take(np.tile(np.arange(len(keys)), len(values)))
-    pairs = pa.StructArray.from_arrays([repeated, values.ravel()], names)
+    if order is None:
+        order = np.tile(np.arange(len(keys)), len(values))
+    else:
+        values = np.take_along_axis(values, order, axis=1)
+    pairs = pa.StructArray.from_arrays([keys.take(order.ravel()), values.ravel()], fields)
     return pa.ListArray.from_arrays(offsets, pairs)
 
 

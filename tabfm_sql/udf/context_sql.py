@@ -76,14 +76,14 @@ def schema_of(relation: str) -> str:
 
 def with_named_columns(relation: str, options: Options) -> str:
     """Lets a relation that lacks a column bind, so that a UDF can say what is wrong."""
-    names = [*options.not_null, *(options.features or ()), *(options.exclude or ())]
+    names = [*options.always_read, *(options.features or ()), *(options.exclude or ())]
     nulls = _listed([*names, *SUPPORT_COLUMNS], "NULL AS {}")
     return f"(FROM {relation} UNION ALL BY NAME SELECT {nulls} WHERE false)"
 
 
 def row_and_keys(options: Options, never: Iterable[str] = ()) -> str:
     """Two fields of a struct: the columns of a labelled row that a UDF may see, and its key."""
-    columns = _features_and(options, [*options.not_null, *SUPPORT_COLUMNS], never)
+    columns = _features_and(options, [*options.always_read, *SUPPORT_COLUMNS], never)
     keys = f"tabfm_keys(struct_pack({_listed(options.partition_by or ())}))"
     return (
         f"row: tabfm_row(struct_pack(*{columns})), keys: {keys if options.partition_by else 'NULL'}"
@@ -115,11 +115,36 @@ def _is_usable(options: Options) -> str:
     tests.append(f"tabfm_by_label({label}, true, NOT isnan({label}::DOUBLE), true)")
     if options.time_col:
         tests.append(f"abs({_days(options)}) < 1e100")
-        if options.as_of and options.as_of.startswith("TIMESTAMP"):
-            tests.append(f"{_time(options.time_col)} < {options.as_of}")
-        elif options.as_of:
-            tests.append(f"{_days(options)} < {options.as_of}")
+        tests += _before_as_of(options) if options.as_of else ()
     return " AND ".join(tests)
+
+
+def _before_as_of(options: Options) -> list[str]:
+    """A row's time is before as_of, and its label was known by then."""
+    name, cut = options.time_col or "", options.as_of or ""
+    if options.is_as_of_a_number:
+        return [
+            f"{_days(options)} < {cut}",
+            *[f"{_known_at(options)} <= {cut}"] * bool(options.horizon),
+        ]
+    if cut.startswith("'"):
+        typed = f"replace_type({quote_name(name)}, NULL, NULL::VARCHAR)"
+        cut = f"tabfm_time(if({_time(name)} IS NULL, NULL, cast_to_type({cut}, {typed})))"
+    return [f"{_time(name)} < {cut}", *[f"{_label_time(options)} <= {cut}"] * bool(options.horizon)]
+
+
+def _label_time(options: Options) -> str:
+    """When the label became known, for a time_col of dates or timestamps."""
+    horizon = options.horizon or ""
+    if not horizon.startswith("INTERVAL"):
+        horizon = f"to_seconds({horizon} * 86400)"
+    return f"{_time(options.time_col or '')} + {horizon}"
+
+
+def _known_at(options: Options) -> str:
+    """The same in days, for any time_col."""
+    horizon = "0" if (options.horizon or "").startswith("INTERVAL") else options.horizon
+    return f"coalesce(epoch({_label_time(options)}) / 86400, {_days(options)} + {horizon})"
 
 
 def _time(name: str) -> str:
@@ -137,13 +162,13 @@ def _days(options: Options) -> str:
 def _contents(options: Options, *never: str) -> str:
     """The columns that tell the rows of a partition apart."""
     others = [*never, *(options.partition_by or ()), *SUPPORT_COLUMNS]
-    return _features_and(options, options.not_null, others)
+    return _features_and(options, options.always_read, others)
 
 
 def content_names(options: Options, names: Iterable[str]) -> list[str]:
     """The folded names that `_contents` picks, of a relation that has these."""
     others = [*(options.partition_by or ()), *SUPPORT_COLUMNS]
-    listed, left_out = _choose(options, options.not_null, others)
+    listed, left_out = _choose(options, options.always_read, others)
     return [
         name for name in map(fold, names) if (name in listed if listed else name not in left_out)
     ]
@@ -164,5 +189,6 @@ def _hashes(options: Options) -> str:
         partition: {f"hash({_listed(keys)})" if keys else nothing},
         label: {by_task.get(options.task or "", by_type)},
         days: {_days(options)},
+        known_at: {_known_at(options) if options.horizon else "0::DOUBLE"},
         text_bytes: coalesce(list_sum([UNPACK(tabfm_text_bytes({contents}))]), 0)::BIGINT
     }}"""

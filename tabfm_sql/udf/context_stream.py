@@ -92,7 +92,8 @@ def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
     if request.as_bigquery and frame.named(options.label_col)[0].kind is Kind.INTEGER:
         options = replace(options, task=REGRESSION)
     hashes, days = _read_hashes(hashed, draw.to_numpy(), options)
-    pool = replace(Pool.of(frame, options), time=days)
+    known_at = hashed.field("known_at").to_numpy() if options.horizon else days
+    pool = replace(Pool.of(frame, options), time=days, known_at=known_at)
     if frame.rows and WEIGHT not in stream.schema:
         kept, chance = sampler.finalize_sample(hashes)
         is_whole = np.array_equal(kept, pool.position)
@@ -143,8 +144,13 @@ def _check_frame(frame: Frame, options: Options) -> None:
             f"is the time_col but is {time.sql_type[:60]}",
             f"Make it a date, a timestamp or a number, as in {time.sql}::TIMESTAMP",
         )
-    if options.as_of and options.as_of.startswith("TIMESTAMP") != (time.kind is Kind.INSTANT):
+    if options.as_of and options.is_as_of_a_number == (time.kind is Kind.INSTANT):
         raise time.refuse(
             f"is the time_col and is {time.sql_type}, but as_of is {options.as_of}",
             "Give both as dates or timestamps, or both as numbers",
+        )
+    if (options.horizon or "").startswith("INTERVAL") and time.kind is not Kind.INSTANT:
+        raise time.refuse(
+            f"is the time_col and is {time.sql_type}, but horizon is an INTERVAL",
+            "Give horizon as a number in the column's own unit",
         )

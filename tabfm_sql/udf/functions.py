@@ -42,19 +42,30 @@ class Function:
 _COLUMNS = ("label_col", "features", "exclude", "categorical", "task")
 _SUPPORT = ("seed", "max_context", "support", "partition_by", "time_col", "as_of", "half_life")
 _FITTING = (*_COLUMNS, "n_ensembles", "ensemble", "precision", *_SUPPORT)
+_STRUCTURE = ("group_by", "horizon")
 
 _OF_CLASSES = "precision recall accuracy f1_score log_loss roc_auc calibration_error"
 _OF_NUMBERS = (
     "mean_absolute_error mean_squared_error median_absolute_error r2_score explained_variance"
 )
-METRICS = dict.fromkeys(f"{_OF_CLASSES} {_OF_NUMBERS}".split(), float)
+_FIRST_METRICS = dict.fromkeys(f"{_OF_CLASSES} {_OF_NUMBERS}".split(), float)
+METRICS = _FIRST_METRICS | {"average_precision": float}
 
 PREDICT = Function(
     "AI_PREDICT",
     "predict",
     Shape.QUERY_ROWS,
     relations=("context_query", "query_table"),
-    options=(*_FITTING, "calibrate", "coverage", "explain", "provenance"),
+    options=(
+        *_FITTING,
+        "calibrate",
+        "coverage",
+        "explain",
+        "provenance",
+        *_STRUCTURE,
+        "quantiles",
+        "positive",
+    ),
     predicts_label=True,
     columns={
         "class": str,
@@ -64,7 +75,9 @@ PREDICT = Function(
         "mean": float,
         "lower": float,
         "upper": float,
+        "quantiles": [{"level": float, "value": float}],
         "reasons": [{"feature": str, "effect": float}],
+        "base_value": float,
         "provenance": {
             "model": str,
             "weights_sha256": str,
@@ -83,7 +96,7 @@ EVALUATE = Function(
     "evaluate",
     Shape.TABLE,
     relations=("context_query", "test_table"),
-    options=(*_FITTING, "calibrate", "folds", "draws"),
+    options=(*_FITTING, "calibrate", "folds", "draws", *_STRUCTURE, "positive"),
     takes_several_models=True,
     hidden_columns=("pictures",),
     columns={
@@ -92,9 +105,26 @@ EVALUATE = Function(
         "task": str,
         "rows": int,
         "seconds": float,
-        **METRICS,
+        **_FIRST_METRICS,
         "baseline": METRICS,
         "spread": {name: {"p5": float, "p50": float, "p95": float} for name in METRICS},
+        "average_precision": float,
+        "positive": str,
+        "by_class": [
+            {"class": str, "rows": int, "precision": float, "recall": float, "f1_score": float}
+        ],
+        "thresholds": [
+            {
+                "threshold": float,
+                "precision": float,
+                "recall": float,
+                "lift": float,
+                "rows_flagged": int,
+            }
+        ],
+        "split": str,
+        "known": {"rows": int, **METRICS},
+        "warnings": [str],
         "pictures": str,
     },
 )
@@ -102,7 +132,7 @@ IMPORTANCE = Function(
     "AI_IMPORTANCE",
     "importance",
     Shape.TABLE,
-    options=_FITTING,
+    options=(*_FITTING, *_STRUCTURE),
     partition_column="partition",
     columns={"partition": str, "feature": str, "importance": float, "importance_std": float},
 )
@@ -110,7 +140,7 @@ SUPPORT = Function(
     "AI_SUPPORT",
     "support",
     Shape.CONTEXT_ROWS,
-    options=_FITTING,
+    options=(*_FITTING, *_STRUCTURE),
     partition_column="_support_partition",
     columns={
         "position": int,
@@ -124,7 +154,7 @@ FEATURES = Function(
     "AI_FEATURES",
     "features",
     Shape.TABLE,
-    options=(*_COLUMNS, *_SUPPORT),
+    options=(*_COLUMNS, *_SUPPORT, *_STRUCTURE),
     default_model="tabfm-mini",
     partition_column="partition",
     columns={

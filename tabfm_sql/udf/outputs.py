@@ -55,6 +55,8 @@ class PredictionColumns(DeclaredColumns):
         columns = {"": f"{SCORED}.mean"}
         if self._options.coverage:
             columns |= {"_lower": f"{SCORED}.lower", "_upper": f"{SCORED}.upper"}
+        if self._options.quantiles:
+            columns["_quantiles"] = f"map_from_entries({SCORED}.quantiles)"
         return columns
 
     def _of_both(self) -> dict[str, str]:
@@ -63,6 +65,8 @@ class PredictionColumns(DeclaredColumns):
             columns["_reasons"] = f"map_from_entries({SCORED}.reasons)"
         if self._options.provenance:
             columns["_provenance"] = f"{SCORED}.provenance"
+        if self._options.explain:
+            columns["_base_value"] = f"{SCORED}.base_value"
         return columns
 
     def _struct(self, columns: dict[str, str]) -> str:

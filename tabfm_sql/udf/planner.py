@@ -116,7 +116,7 @@ def _query_rows_sql(context: ContextSql, query: str) -> str:
     wanted = f"NOT {_is_among([*options.not_features, *(options.exclude or ()), key, number])}"
     if options.features:
         wanted += f" AND {_is_among(options.features)}"
-    wanted += f" OR {_is_among([anchor])}"
+    wanted += f" OR {_is_among([anchor, *(options.group_by or ())])}"
     rows, in_order = f"SELECT *, NULL AS {anchor} FROM {query}", ""
     ours = [anchor, LABEL, SCORED]
     if options.partition_by:

@@ -28,7 +28,7 @@ class Blend(Predictor):
         self, candidates: dict[str, Candidate], cv: CrossValidation, costly: Collection[str]
     ) -> None:
         target = cv.data.target
-        self._task, self._scaler, self._bounds = target.task, target.scaler, target.sign_bounds
+        self._task, self._scaler = target.task, target.scaler
         weights, error = self._weigh(candidates, cv)
         for name in costly:
             if weights.keys() > {name}:
@@ -44,7 +44,7 @@ class Blend(Predictor):
 
     def predict(self, inputs: Inputs) -> Prediction:
         terms = self._terms([member.predict(inputs).values for member in self.members])
-        return Prediction(self._task, self._sum(self._weights, terms).clip(*self._bounds))
+        return Prediction(self._task, self._sum(self._weights, terms))
 
     def scores(self) -> list[CandidateScore]:
         return self._scores

@@ -71,7 +71,8 @@ def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) ->
     data = lightgbm.Dataset(
         x, target.scaled(), categorical_feature=read.categories, params=settings
     )
-    is_bagged = len(x) <= BAGGED_ROWS
+    # The trees of forward folds have not seen the latest rows, so they cannot be kept.
+    is_bagged = len(x) <= BAGGED_ROWS and cv.data.splitter.time is None
     # A gain far below what one row adds to the error is not worth more trees.
     min_gain = max(1e-5, (0.1 if target.is_classification else 0.02) / len(x))
     stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=min_gain)

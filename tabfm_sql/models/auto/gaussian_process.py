@@ -49,10 +49,18 @@ class GaussianProcess(Predictor):
         # Leaving a block of rows out of a Gaussian process has a closed form.
         scores = self._latent(inputs.take(cv.rows))
         start = 0
-        for (_, fold), (_, test) in zip(cv.splits, cv.scored, strict=False):
-            own = np.flatnonzero(np.isin(rows, fold))
+        for train, test in cv.scored:
+            own = np.flatnonzero(~np.isin(rows, train))
             without = y[own] - np.linalg.solve(inverse[np.ix_(own, own)], self._weights[own])
             _, here, there = np.intersect1d(test, rows[own], return_indices=True)
+            if len(own) < len(rows) and not cv.data.splitter.is_random:
+                # Test rows outside the sample must not gain from their group or their future.
+                kept = np.flatnonzero(np.isin(rows, train))
+                shift = inverse[np.ix_(kept, own)] @ (y[own] - without)
+                covariance = self._covariance(self._read(inputs.take(test)) * self._scales)
+                scores[start : start + len(test)] = covariance[:, kept] @ (
+                    self._weights[kept] - shift
+                )
             scores[start + here] = without[there]
             start += len(test)
         self._link.fit(scores, cv.truth)
@@ -102,7 +110,7 @@ class _NumberLink:
         self._scaler, self._correction, self._is_log = target.scaler, 1.0, False
         if target.values.min() > 0:
             logs = Target.of_numbers(np.log(target.values))
-            skews = [np.mean(each.matrix() ** 3) for each in (logs, target)]
+            skews = [each.skewness for each in (logs, target)]
             self._is_log = abs(skews[0]) < skews[1] / 2
             if self._is_log:
                 self._scaler, self._max_log = logs.scaler, min(logs.values.max() + 1, 709)

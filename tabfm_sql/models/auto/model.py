@@ -14,8 +14,10 @@ from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.linear import try_linear
 from tabfm_sql.models.classical.trained import CLASSES_AT_ONCE
+from tabfm_sql.models.classical.trees import LIGHTGBM
 from tabfm_sql.models.cross_validation import Candidate, CrossValidation
 from tabfm_sql.models.estimator import small_seed
+from tabfm_sql.models.extrapolation import Guarded
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.progress import set_stage
@@ -31,6 +33,7 @@ class Auto(Model):
     license: str = "Apache-2.0"
     max_context: int = WHOLE_POOL
     has_candidates = True
+    is_ours = True
 
     def version(self, task: str) -> Hashable:
         return self.network.version(task)
@@ -45,7 +48,12 @@ class Auto(Model):
         return replace(self, network=self.network.on(backend))
 
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
-        return fit_any_classes(partial(self._blend, options), CLASSES_AT_ONCE, data)
+        blend = fit_any_classes(partial(self._blend, options), CLASSES_AT_ONCE, data)
+        return Guarded(blend, data, extends_trends=True)
+
+    def scout(self, data: TrainingSet, options: Options) -> Predictor:
+        model = self.network if len(data) <= self.network.max_context else LIGHTGBM
+        return Guarded(model.scout(data, options), data, extends_trends=True)
 
     def _blend(self, options: Options, data: TrainingSet) -> Blend:
         set_stage("trying models on held-out context rows")

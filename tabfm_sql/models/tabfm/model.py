@@ -11,6 +11,7 @@ from pathlib import Path
 from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.target import TASKS
 from tabfm_sql.models.base import Model, Predictor
+from tabfm_sql.models.extrapolation import Guarded
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.tabfm.backend import Backend
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
@@ -31,6 +32,7 @@ class TabFMModel(Model):
     sampled_width: int = MAX_COLUMNS  # how many columns a member reads of a wider table
     license: str | None = None
     ensemble: bool = False  # the default of the option of that name
+    is_ours: bool = False
     backend: Backend = field(default_factory=LocalBackend)
 
     def check(self, options: Options) -> None:
@@ -77,7 +79,8 @@ class TabFMModel(Model):
             options = replace(options, ensemble=self.ensemble)
         encode = partial(self.backend.encode, checkpoint, options.precision)
         fit = partial(Ensemble, encode, options, self.sampled_width)
-        return fit_any_classes(fit, checkpoint.config.max_classes, data)
+        predictor = fit_any_classes(fit, checkpoint.config.max_classes, data)
+        return Guarded(predictor, data, extends_trends=False) if self.is_ours else predictor
 
     def describe(self) -> dict[str, object]:
         # Until torch is imported nothing is loaded, and a listing is no reason to import it.

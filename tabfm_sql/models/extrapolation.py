@@ -1,0 +1,104 @@
+"""What our own models do beyond the range of the context, and at the ends of the label's scale.
+
+Left alone, a network or a kernel falls back towards the mean there, so that a rising trend turns.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tabfm_sql.data.arrays import Floats
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.splits import subsample
+from tabfm_sql.data.target import REGRESSION, Prediction
+from tabfm_sql.data.trends import LinearFit, Ranges
+from tabfm_sql.models.base import CandidateScore, Predictor
+
+MIN_TREND_ROWS, TRIED_COLUMNS = 20, 8
+HELD_OUT_SHARE = 0.2  # of the rows: those at one end of a column, on which a trend is tried
+SKEWED = 3  # the skewness from which a total is corrected
+TOTAL_ROWS = 2048  # that are predicted for that
+
+
+class Guarded(Predictor):
+    """Levels off where a column leaves its range, stays on the scale, and keeps totals right."""
+
+    def __init__(self, predictor: Predictor, data: TrainingSet, extends_trends: bool) -> None:
+        self.predictor, self._ranges = predictor, Ranges.fit(data.inputs)
+        target = data.target
+        if target.is_classification:
+            return
+        self._bounds, self._likely_bounds = target.bounds, target.likely_bounds
+        self._factor, self._shift = 1.0, 0.0
+        if abs(target.skewness) > SKEWED:
+            self._correct_total(data)
+        self._slopes = _lasting_slopes(data) if extends_trends else None
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        prediction = self.predictor.predict(self._ranges.clip(inputs))
+        if prediction.task != REGRESSION:
+            return prediction
+        values = prediction.values.clip(*self._bounds) * self._factor + self._shift
+        values = values.clip(*self._likely_bounds)
+        if self._slopes is not None:
+            excess = self._ranges.excess(inputs)
+            with np.errstate(over="ignore", invalid="ignore"):
+                trend = excess.clip(max=0) @ self._slopes[0] + excess.clip(min=0) @ self._slopes[1]
+                values = values + np.nan_to_num(trend)[:, None].clip(-1e300, 1e300)
+        return Prediction(REGRESSION, values.clip(*self._bounds))
+
+    def scores(self) -> list[CandidateScore]:
+        return self.predictor.scores()
+
+    def _correct_total(self, data: TrainingSet) -> None:
+        """A few large labels make most of a skewed total, and models discount them as noise."""
+        target, rows = data.target, subsample(np.arange(len(data)), TOTAL_ROWS, 0)
+        weight = np.ones(len(rows))
+        if len(rows) < len(data):  # the largest labels all count, and a sample of the others
+            largest = np.argsort(-np.abs(target.scaled()), kind="stable")[: TOTAL_ROWS // 2]
+            others = subsample(np.setdiff1d(np.arange(len(data)), largest), TOTAL_ROWS, 0)
+            rows = np.r_[largest, others]
+            weight = np.r_[
+                np.ones(len(largest)),
+                np.full(len(others), (len(data) - len(largest)) / len(others)),
+            ]
+        found = self.predictor.predict(data.inputs.take(rows)).values[:, 0].clip(*self._bounds)
+        mean, wanted = found @ (weight / weight.sum()), target.scaler.centre
+        has_one_sign = self._bounds[0] >= 0 or self._bounds[1] <= 0
+        if has_one_sign and mean:
+            self._factor = float(np.clip(wanted / mean, 1 / 4, 4))
+        self._shift = wanted - self._factor * mean
+
+
+def _lasting_slopes(data: TrainingSet) -> Floats | None:
+    """[2, columns]: the label's slope below and above each column's range, where a trend lasts."""
+    if len(data) < MIN_TREND_ROWS:
+        return None
+    line = LinearFit.fit(data.inputs, data.target)
+    slopes = np.zeros((2, len(line.slopes)))
+    strongest = np.argsort(-np.abs(line.slopes * line.spreads), kind="stable")[:TRIED_COLUMNS]
+    for column in strongest[line.slopes[strongest] != 0]:
+        x, spread = data.inputs.x[line.rows, column], line.spreads[column]
+        filled = ~np.isnan(x)
+        z = (x[filled] - x[filled].mean()) / spread
+        # What is left of the label once the other columns have had their say.
+        own = line.residuals[filled] + line.slopes[column] * spread * z
+        slopes[:, column] = -_slope_at_top(-z, own) / spread, _slope_at_top(z, own) / spread
+    return slopes * data.target.scaler.spread if slopes.any() else None
+
+
+def _slope_at_top(x: Floats, y: Floats) -> float:
+    """The slope to carry on with, or 0 unless that beats levelling off for the highest rows."""
+    is_held = x > np.quantile(x, 1 - HELD_OUT_SHARE)
+    is_near = ~is_held & (x >= np.quantile(x, 0.4))
+    if is_held.sum() < 4 or len(np.unique(x[is_near])) < 3:
+        return 0.0
+    slope, intercept = np.polyfit(x[is_near], y[is_near], 1)
+    level = intercept + slope * x[is_near].max()
+    gain = np.square(y[is_held] - level) - np.square(y[is_held] - intercept - slope * x[is_held])
+    if gain.mean() <= 2 * gain.std() / np.sqrt(len(gain)):
+        return 0.0
+    # A trend that fades, or that has only just begun, goes on at its gentlest.
+    parts = (is_held | is_near, np.ones(len(x), bool))
+    found = np.array([np.polyfit(x[rows], y[rows], 1)[0] for rows in parts])
+    return float(found[np.abs(found).argmin()]) if (found * slope > 0).all() else 0.0
