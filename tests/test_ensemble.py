@@ -16,8 +16,7 @@ def assert_parity(con, model, context, query, members, seed=42):
     # The folds follow the order of rows. Ours is by content, column after column.
     context = context.sort_values(list(context.columns))
     classify = context["label"].dtype != float
-    folder = registry.MINI.source.root if model == "tabfm-mini" else model
-    network = load_reference(folder, "classification" if classify else "regression", "float32")
+    network = load_reference(model, "classification" if classify else "regression", "float32")
     expected = reference_predict(network, context, query, members, seed, ensemble=True)
     options = {"model": model, "n_ensembles": members, "seed": seed, "precision": "fp32"}
     unit = 1 if classify else context["label"].std()
@@ -35,7 +34,9 @@ def test_parity_on_random_weights(con, random_model, classes, columns, members):
 
 @pytest.mark.parametrize("classes", [3, 0])
 def test_parity_on_trained_weights(con, classes):
-    assert_parity(con, "tabfm-mini", *make_tables(con, 50, 10, 5, classes), members=2)
+    assert_parity(
+        con, str(registry.MINI.source.root), *make_tables(con, 50, 10, 5, classes), members=2
+    )
 
 
 def test_a_model_may_have_the_preset_by_default(con, random_model, monkeypatch):

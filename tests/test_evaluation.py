@@ -37,6 +37,9 @@ def test_classification_metrics_are_scikit_learns(con, classes):
     y, best = query["label"], names[probs.argmax(1)]
     macro = {"average": "macro", "zero_division": 0}
     [row] = evaluate(con, "context", "query")
+    if classes == 2:
+        macro = {"pos_label": context["label"].value_counts().idxmin()}
+    assert row["positive"] == macro.get("pos_label") and row["split"] == "test table"
     expected = {
         "rows": 80,
         "precision": metrics.precision_score(y, best, **macro),
@@ -196,7 +199,7 @@ def test_planted_features_rank_first_and_noise_is_near_zero(con, label):
     ranked = rows.fetchall()
     assert [row[0] for row in ranked[:2]] == ["strong", "weak"]
     assert max(abs(row[1]) for row in ranked[2:]) < 0.03 * ranked[0][1]
-    assert PREDICTORS.builds == builds + 1
+    assert PREDICTORS.builds == builds  # no later call could use its model
 
 
 def test_reasons_share_out_each_prediction_with_the_context_encoded_once(con):
@@ -208,8 +211,11 @@ def test_reasons_share_out_each_prediction_with_the_context_encoded_once(con):
     np.testing.assert_allclose(reasons["strong"], 2 * rows["strong"], atol=0.4, rtol=0.15)
     np.testing.assert_allclose(reasons["weak"], -rows["weak"], atol=0.5)
     assert reasons[["noise", "colour"]].abs().mean().max() < 0.1
-    assert np.ptp(rows["predicted_label"] - reasons.sum(axis=1)) < 1e-4
+    added_up = rows["predicted_label_base_value"] + reasons.sum(axis=1)
+    np.testing.assert_allclose(added_up, rows["predicted_label"], atol=1e-4)
+    sizes = np.abs([list(each.values()) for each in rows["predicted_label_reasons"]])
+    assert (np.diff(sizes) <= 0).all()
     assert PREDICTORS.builds == builds
     con.execute("DELETE FROM query WHERE rowid <> 7")
-    alone = outputs(con, explain=True).fetchall()[0][-1]
+    alone = outputs(con, explain=True).fetchall()[0][-2]
     assert alone == pytest.approx(dict(reasons.loc[7]), abs=1e-4)

@@ -119,9 +119,9 @@ def test_a_single_value_is_that_value(con, label, rows, expected):
 
 @pytest.mark.parametrize(("offset", "unit"), [(1e9, 1e-3), (0, 1e-200), (0, 1e300)])
 def test_a_target_keeps_its_resolution_at_any_scale(con, offset, unit):
-    labelled(con, "n / 1")
+    labelled(con, "n + 1.0")
     expected = predict(con, "t", "t")
-    labelled(con, f"{offset}::DOUBLE + n * {unit}::DOUBLE")
+    labelled(con, f"{offset}::DOUBLE + (n + 1) * {unit}::DOUBLE")
     np.testing.assert_allclose((predict(con, "t", "t") - offset) / unit, expected, atol=0.01)
 
 

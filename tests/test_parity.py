@@ -13,12 +13,12 @@ from tabfm_sql.models.tabfm.yeo_johnson import best_powers
 from testkit.reference import load_reference, reference_predict
 
 reference = cache(load_reference)
+TRAINED = str(MINI.source.root)  # by its name, it would level off beyond the context's range
 
 
 def assert_parity(con, model, context, query, members, seed=42):
     classify = context["label"].dtype != float
-    folder = MINI.source.root if model == "tabfm-mini" else model
-    network = reference(folder, "classification" if classify else "regression", "float32")
+    network = reference(model, "classification" if classify else "regression", "float32")
     expected = reference_predict(network, context, query, members, seed)
     found = predict(con, model=model, n_ensembles=members, seed=seed, precision="fp32")
     unit = 1 if classify else context["label"].std()
@@ -33,7 +33,7 @@ def assert_parity(con, model, context, query, members, seed=42):
 )
 def test_parity(con, random_model, trained, classes, members, columns):
     context, query = make_tables(con, 36, 10, columns, classes, seed=members + columns)
-    assert_parity(con, "tabfm-mini" if trained else random_model, context, query, members)
+    assert_parity(con, TRAINED if trained else random_model, context, query, members)
 
 
 @pytest.mark.parametrize(("classes", "seed"), [(2, 0), (10, 7)])
@@ -50,7 +50,7 @@ def test_parity_when_every_stage_is_tiled(con, random_model, monkeypatch):
 
 def test_parity_for_a_tiled_context_with_fewer_rows_than_inducing_vectors(con, monkeypatch):
     monkeypatch.setattr(ops, "TILE_TOKENS", 50)
-    assert_parity(con, "tabfm-mini", *make_tables(con, 20, 10, seed=98), members=1)
+    assert_parity(con, TRAINED, *make_tables(con, 20, 10, seed=98), members=1)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -21,7 +21,7 @@ def test_many_categories_predict_through_their_target_statistics(con):
     table = pd.DataFrame({"party": [f"P{p}" for p in party], "label": rng.random(150)[party] < 0.5})
     assert scores(con, table, 900)[0] > 0.95
     assert con.sql(f"SELECT role FROM {call('AI_FEATURES', 'context')}").fetchall()[0] == (
-        "many categories",
+        "group",  # since it fixes the label
     )
 
 

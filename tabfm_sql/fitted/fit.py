@@ -64,6 +64,11 @@ class Fitter:
         self._models = Cache() if cache_key is None else FITTED_MODELS
         self._predictors = PREDICTORS if shares_predictors else Cache()
 
+    def route(self, query: Frame) -> dict[Regime, Ints]:
+        """The rows that each fitted model answers for."""
+        minds_time = self.model.is_ours or self.support.pool.options.holds_rows_out
+        return self.structure.route(query, minds_time)
+
     def fitted(self, regime: Regime) -> FittedModel:
         """It is fitted at the first call, and its predictors when a row first reaches them."""
         return self._models.get(self._key, partial(self._fit, regime), (self.version, regime))
@@ -71,7 +76,7 @@ class Fitter:
     def predict(self, query: Frame, classes: list[str]) -> Floats:
         """The probabilities of ``classes``, or the means, each from its row's fitted model."""
         values = np.empty((query.rows, len(classes) or 1))
-        for regime, rows in self.structure.route(query).items():
+        for regime, rows in self.route(query).items():
             fitted = self.fitted(regime)
             for batch in np.array_split(rows, -(-len(rows) // BATCH_ROWS)):
                 found = fitted.predict(query.take(batch)).values
@@ -81,12 +86,12 @@ class Fitter:
     def _fit(self, regime: Regime) -> FittedModel:
         pool, options = self.support.pool, self.support.pool.options
         plan = self.structure.plan(regime)
-        data = plan.fit(pool.frame, pool.target, self.structure.splitter(regime), options.seed)
+        # Other people's models predict later rows as they do any. Only their errors differ there.
+        learnt = regime._replace(is_later=regime.is_later and self.model.is_ours)
+        data = plan.fit(pool.frame, pool.target, self.structure.splitter(learnt), options.seed)
         is_leak = self.structure.find_leaks(plan, data)
         leaks = [column.sql for column in plan.columns if is_leak.get(column.key)]
-        # Other people's models keep their own predictions for later rows.
-        viewed = regime._replace(is_later=regime.is_later and self.model.is_ours)
-        data = self.structure.with_views(data, plan, viewed)
+        data = self.structure.with_views(data, plan, learnt)
         fit, scout = (partial(way, options=options) for way in (self.model.fit, self.model.scout))
         key = self._predictors_key
         contexts = plan_contexts(
@@ -94,7 +99,7 @@ class Fitter:
             data,
             plan.plain_part(data.inputs),
             self.support,
-            lambda number, fit: CachedPredictor(self._predictors, key, (regime, number), fit),
+            lambda number, fit: CachedPredictor(self._predictors, key, (learnt, number), fit),
         )
         fitted = FittedModel(self.model.name, pool.labels.classes, plan, contexts, leaks)
         if options.explain:
@@ -129,6 +134,7 @@ class Fitter:
                 values = fold.fitted(own).predict(pool.frame.take(test)).values
             return align_classes(values, rest.pool.labels.classes, pool.labels.classes)
 
+        data = replace(data, splitter=self.structure.splitter(regime))
         known = None if regime.is_new else self.structure.groups
         held = hold_out(data, pool.weight, known, options, fit_and_predict)
         if not pool.target.is_classification:

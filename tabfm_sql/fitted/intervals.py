@@ -151,7 +151,7 @@ class Uncertainty:
                 return np.clip(np.nan_to_num(values + offsets * self._unit), low, high)
 
         if self._multiple is not None:
-            reach = self._multiple * expected + trend
+            reach = np.hypot(self._multiple * expected, trend)
             prediction = replace(prediction, interval=around(np.outer(reach, [-1, 1])))
         if self.levels:
             offsets = self._design(values, expected) @ self._lines.T

@@ -92,12 +92,12 @@ class Structure:
             cause = f"The context's only features are the names of its series: {', '.join(names)}"
             raise time_is_no_feature(cause, options, names)
 
-    def route(self, query: Frame) -> dict[Regime, Ints]:
+    def route(self, query: Frame, minds_time: bool) -> dict[Regime, Ints]:
         """The rows of each regime. If the query lacks the entities' columns, all are new."""
         is_new = np.full(query.rows, self.entities is not None)
         if self.entities and all(column.key in query.columns for column in self.entities.columns):
             is_new = ~self.entities(query)
-        both = 2 * is_new + is_later(self.clocks, query)
+        both = 2 * is_new + is_later(self.clocks if minds_time else [], query)
         return {
             Regime(bool(n // 2), bool(n % 2)): np.flatnonzero(both == n) for n in np.unique(both)
         }

@@ -148,7 +148,7 @@ def _evaluate(model: Model, validation: Validation, positive: str | None) -> Row
         test.frame.require(fitter.columns, "test table")
         values = fitter.predict(test.frame, classes)
         if not draw:
-            regime = next(iter(fitter.structure.route(test.frame.take(np.arange(1)))))
+            regime = next(iter(fitter.route(test.frame.take(np.arange(1)))))
             leaks.update(dict.fromkeys(fitter.fitted(regime).leaks))
         return values
 

@@ -55,7 +55,7 @@ def _importances(model: Model, pool: Pool) -> Iterator[Row]:
             train = np.setdiff1d(np.arange(len(pool)), test)
         support = choose_support(pool.take(train), model, pool.options.seed)
         fitter, rows = Fitter(model, support, structure.grouping), pool.take(test)
-        routes = fitter.structure.route(rows.frame)
+        routes = fitter.route(rows.frame)
         fitted = fitter.fitted(max(routes, key=lambda regime: len(routes[regime])))
         # A shuffled value comes from any row of the fold, whichever classes the test rows are of.
         donors = [rng.choice(fold, len(test), replace=False) for _ in range(SHUFFLES)]

@@ -55,7 +55,7 @@ class _Scoring:
             frame = frame.take(rows) if key else frame
             self._notify("support", self._support_notice(fitter.support, key))
             with partitions.naming(key):
-                for regime, at in fitter.structure.route(frame).items():
+                for regime, at in fitter.route(frame).items():
                     fitted = fitter.fitted(regime)
                     self._notify("leak", fitted.leaks and leak_warning(fitted.leaks))
                     prediction = fitted.predict(frame if len(at) == frame.rows else frame.take(at))
