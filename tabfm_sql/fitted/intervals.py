@@ -19,6 +19,7 @@ MIN_ROWS_TO_VARY_WIDTH = 40
 # Beyond a column's range, an interval grows by this share of itself for each deviation of the
 # column, and by this share of a trend that the prediction follows.
 GROWTH, TREND_DOUBT = 0.25, 0.25
+TREND_ROOM = 1.15  # for a trend that the prediction does not follow, whose slope is an estimate
 
 
 class _ExpectedError:
@@ -144,15 +145,19 @@ class Uncertainty:
         low, high = np.where(
             (factor > 1 + GROWTH / 4)[:, None], self._bounds, self._likely_bounds
         ).T
-        low, high = np.minimum(low[:, None], values), np.maximum(high[:, None], values)
 
         def around(offsets: Floats) -> Floats:
             with np.errstate(over="ignore"):
-                return np.clip(np.nan_to_num(values + offsets * self._unit), low, high)
+                return np.clip(
+                    np.nan_to_num(values + offsets * self._unit), low[:, None], high[:, None]
+                )
 
         if self._multiple is not None:
-            reach = np.hypot(self._multiple * expected, trend)
-            prediction = replace(prediction, interval=around(np.outer(reach, [-1, 1])))
+            reach = np.hypot(self._multiple * expected, TREND_ROOM * trend)
+            ends = around(np.outer(reach, [-1, 1]))
+            # Another library's prediction may leave the scale, and still belongs in its interval.
+            interval = np.c_[np.minimum(ends[:, :1], values), np.maximum(ends[:, 1:], values)]
+            prediction = replace(prediction, interval=interval)
         if self.levels:
             offsets = self._design(values, expected) @ self._lines.T
             offsets += np.outer(trend, np.clip(2.5 * np.array(self.levels) - 1.25, -1, 1))

@@ -5,6 +5,8 @@ Left alone, a network or a kernel falls back towards the mean there, so that a r
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats
@@ -16,6 +18,9 @@ from tabfm_sql.models.base import CandidateScore, Predictor
 
 MIN_TREND_ROWS, TRIED_COLUMNS = 20, 8
 HELD_OUT_SHARE = 0.2  # of the rows: those at one end of a column, on which a trend is tried
+# Up to this many deviations past a column's range, a model's own curve is followed. It is asked for
+# that where a line would move the label by this many of its own deviations.
+MARGIN, WORTH_ASKING = 2.0, 0.05
 SKEWED = 3  # the skewness from which a total is corrected
 TOTAL_ROWS = 2048  # that are predicted for that
 
@@ -25,27 +30,26 @@ class Guarded(Predictor):
 
     def __init__(self, predictor: Predictor, data: TrainingSet, extends_trends: bool) -> None:
         self.predictor, self._ranges = predictor, Ranges.fit(data.inputs)
-        target = data.target
+        target, self._task = data.target, data.target.task
         if target.is_classification:
             return
         self._bounds, self._likely_bounds = target.bounds, target.likely_bounds
         self._factor, self._shift = 1.0, 0.0
         if abs(target.skewness) > SKEWED:
             self._correct_total(data)
-        self._slopes = _lasting_slopes(data) if extends_trends else None
+        self._trends = _Trends(data) if extends_trends and len(data) >= MIN_TREND_ROWS else None
 
     def predict(self, inputs: Inputs) -> Prediction:
-        prediction = self.predictor.predict(self._ranges.clip(inputs))
-        if prediction.task != REGRESSION:
-            return prediction
-        values = prediction.values.clip(*self._bounds) * self._factor + self._shift
-        values = values.clip(*self._likely_bounds)
-        if self._slopes is not None:
-            excess = self._ranges.excess(inputs)
-            with np.errstate(over="ignore", invalid="ignore"):
-                trend = excess.clip(max=0) @ self._slopes[0] + excess.clip(min=0) @ self._slopes[1]
-                values = values + np.nan_to_num(trend)[:, None].clip(-1e300, 1e300)
-        return Prediction(REGRESSION, values.clip(*self._bounds))
+        if self._task != REGRESSION:
+            return self.predictor.predict(self._ranges.clip(inputs))
+        values = self._mean(self._ranges.clip(inputs)).clip(*self._likely_bounds)
+        if self._trends:
+            values += self._trends(inputs, self._ranges, values, self._mean)
+        return Prediction(REGRESSION, values.clip(*self._bounds)[:, None])
+
+    def _mean(self, inputs: Inputs) -> Floats:
+        found = self.predictor.predict(inputs).values[:, 0]
+        return found.clip(*self._bounds) * self._factor + self._shift
 
     def scores(self) -> list[CandidateScore]:
         return self.predictor.scores()
@@ -70,11 +74,33 @@ class Guarded(Predictor):
         self._shift = wanted - self._factor * mean
 
 
-def _lasting_slopes(data: TrainingSet) -> Floats | None:
-    """[2, columns]: the label's slope below and above each column's range, where a trend lasts."""
-    if len(data) < MIN_TREND_ROWS:
-        return None
-    line = LinearFit.fit(data.inputs, data.target)
+class _Trends:
+    """How far a prediction moves on beyond the range: by a lasting trend, or the model's curve."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        line = LinearFit.fit(data.inputs, data.target)
+        self._line, self._margins = line.slopes, MARGIN * line.spreads
+        self._lasting = _lasting_slopes(data, line)
+        self._unit = data.target.scaler.spread
+
+    def __call__(
+        self, inputs: Inputs, ranges: Ranges, at_edge: Floats, mean: Callable[[Inputs], Floats]
+    ) -> Floats:
+        excess = ranges.excess(inputs).clip(-1e100, 1e100)
+        trend = excess.clip(max=0) @ self._lasting[0] + excess.clip(min=0) @ self._lasting[1]
+        along_line = excess @ self._line
+        if len(rows := np.flatnonzero(np.abs(along_line) > WORTH_ASKING)):
+            near = Ranges(ranges.low - self._margins, ranges.high + self._margins)
+            way = np.sign(along_line[rows])
+            curve = (mean(near.clip(inputs.take(rows))) - at_edge[rows]) / self._unit
+            # Whichever goes further the way that the label has been going. Neither may turn back.
+            trend[rows] = way * np.maximum(way * trend[rows], way * curve).clip(0)
+        with np.errstate(over="ignore"):
+            return np.asarray(trend * self._unit).clip(-1e300, 1e300)
+
+
+def _lasting_slopes(data: TrainingSet, line: LinearFit) -> Floats:
+    """[2, columns]: the scaled label's slope below and above each range, where a trend lasts."""
     slopes = np.zeros((2, len(line.slopes)))
     strongest = np.argsort(-np.abs(line.slopes * line.spreads), kind="stable")[:TRIED_COLUMNS]
     for column in strongest[line.slopes[strongest] != 0]:
@@ -84,7 +110,7 @@ def _lasting_slopes(data: TrainingSet) -> Floats | None:
         # What is left of the label once the other columns have had their say.
         own = line.residuals[filled] + line.slopes[column] * spread * z
         slopes[:, column] = -_slope_at_top(-z, own) / spread, _slope_at_top(z, own) / spread
-    return slopes * data.target.scaler.spread if slopes.any() else None
+    return slopes
 
 
 def _slope_at_top(x: Floats, y: Floats) -> float:

@@ -73,5 +73,10 @@ def build_report(
         evaluations=evaluations,
         metrics=[name for name in METRICS if any(row[name] is not None for row in evaluations)],
         columns=columns,
+        warnings=dict.fromkeys(
+            f"In {row['partition']}: {warning}" if row["partition"] else warning
+            for row in evaluations
+            for warning in row["warnings"]
+        ),
     )
     return Report(page)

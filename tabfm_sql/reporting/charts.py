@@ -25,7 +25,10 @@ class Chart(NamedTuple):
 
 def of_predictions(pictures: dict[str, Any]) -> list[Chart]:
     if "confusion" in pictures:
-        return [_calibration(pictures["reliability"]), _confusion(pictures["confusion"])]
+        return [
+            _calibration(pictures["reliability"], pictures["positive"]),
+            _confusion(pictures["confusion"]),
+        ]
     return [_residuals(np.array(pictures["predicted"]), np.array(pictures["actual"]))]
 
 
@@ -38,9 +41,12 @@ def importance(rows: list[dict[str, Any]], task: str) -> Chart:
     return _chart(axes, "Importance", "How much the error grows when one column is shuffled.")
 
 
-def _calibration(bins: list[list[float]]) -> Chart:
+def _calibration(bins: list[list[float]], positive: str | None) -> Chart:
     predicted_rate, true_rate, share = np.array(bins).T
-    axes = _axes("Probability of the predicted class", "Share that was right")
+    axes = _axes(
+        f"Probability of the {'predicted' if positive is None else 'positive'} class",
+        "Share that came true",
+    )
     axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
     axes.scatter(predicted_rate, true_rate, s=20 + 400 * share, color=BLUE)
     caption = "On the diagonal, probabilities mean what they say. Larger dots hold more rows."
