@@ -40,11 +40,17 @@ ON_PENGUINS = {
     ],
     "docs/evaluation.md": [
         "bool_and(accuracy > 0.85 AND by_guessing < 0.55)",
+        "min(lift) > 0.99 AND max(recall) > 0.9 AND arg_max(precision, threshold) > 0.9",
         "avg((body_mass_g BETWEEN predicted_body_mass_g_lower AND predicted_body_mass_g_upper)"
         "::INT) BETWEEN 0.83 AND 0.97",
         "avg((sex IN predicted_sex_set)::INT) > 0.9 AND avg(len(predicted_sex_set)) < 1.4",
+        "avg((body_mass_g <= predicted_body_mass_g_quantiles[0.9])::INT) BETWEEN 0.83 AND 0.97",
         "arg_max(feature, importance) = 'bill_length_mm' AND count(*) = 7",
         "bool_and(predicted_species = 'Adelie' AND cardinality(predicted_species_reasons) = 7)",
+    ],
+    "docs/groups-and-time.md": [
+        "bool_and(split = 'grouped by id' AND accuracy > 0.8 AND of_known > accuracy)",
+        "bool_and(split = 'forward by year' AND rows = 230 AND log_loss < 0.4)",
     ],
     "docs/inputs.md": [
         "list(role) = ['left out', 'label', 'category', 'number', 'number', 'number', 'number', "

@@ -193,7 +193,7 @@ def _fit_quantile(design: Floats, residuals: Floats, held: HeldOut, level: float
     if len(residuals) * min(level, 1 - level) < 10 or not residuals.any():
         return plain
     sizes = np.sqrt(np.square(design).mean(0)) + 1e-12
-    penalty = 0.3 * np.sqrt(level * (1 - level) / len(residuals))
+    penalty = 0.1 * np.sqrt(level * (1 - level) / len(residuals))
     line = QuantileRegressor(quantile=level, alpha=penalty, fit_intercept=False)
     line.fit(design / sizes, residuals - design @ plain, held.weight / held.weight.mean())
     return np.asarray(plain + line.coef_ / sizes)

@@ -21,6 +21,8 @@ HELD_OUT_SHARE = 0.2  # of the rows: those at one end of a column, on which a tr
 # Up to this many deviations past a column's range, a model's own curve is followed. It is asked for
 # that where a line would move the label by this many of its own deviations.
 MARGIN, WORTH_ASKING = 2.0, 0.05
+# At the end of a long tail, as of incomes, a value past the range is an outlier and no next step.
+LONG_TAIL = 0.7  # skewness
 SKEWED = 3  # the skewness from which a total is corrected
 TOTAL_ROWS = 2048  # that are predicted for that
 
@@ -109,12 +111,16 @@ def _lasting_slopes(data: TrainingSet, line: LinearFit) -> Floats:
         z = (x[filled] - x[filled].mean()) / spread
         # What is left of the label once the other columns have had their say.
         own = line.residuals[filled] + line.slopes[column] * spread * z
-        slopes[:, column] = -_slope_at_top(-z, own) / spread, _slope_at_top(z, own) / spread
+        # Among columns that say the same, one may get a slope only to offset another's.
+        if np.mean(z * data.target.scaled()[line.rows][filled]) * line.slopes[column] > 0:
+            slopes[:, column] = -_slope_at_top(-z, own) / spread, _slope_at_top(z, own) / spread
     return slopes
 
 
 def _slope_at_top(x: Floats, y: Floats) -> float:
     """The slope to carry on with, or 0 unless that beats levelling off for the highest rows."""
+    if np.mean(x**3) > LONG_TAIL:
+        return 0.0
     is_held = x > np.quantile(x, 1 - HELD_OUT_SHARE)
     is_near = ~is_held & (x >= np.quantile(x, 0.4))
     if is_held.sum() < 4 or len(np.unique(x[is_near])) < 3:
