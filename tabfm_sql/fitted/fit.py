@@ -88,7 +88,10 @@ class Fitter:
         plan = self.structure.plan(regime)
         # Other people's models predict later rows as they do any. Only their errors differ there.
         learnt = regime._replace(is_later=regime.is_later and self.model.is_ours)
-        data = plan.fit(pool.frame, pool.target, self.structure.splitter(learnt), options.seed)
+        # Without a time_col, categories are encoded as they are for any other row.
+        for_encoding = self.structure.splitter(regime._replace(is_later=False))
+        data = plan.fit(pool.frame, pool.target, for_encoding, options.seed)
+        data = replace(data, splitter=self.structure.splitter(learnt))
         is_leak = self.structure.find_leaks(plan, data)
         leaks = [column.sql for column in plan.columns if is_leak.get(column.key)]
         data = self.structure.with_views(data, plan, learnt)

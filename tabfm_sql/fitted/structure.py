@@ -37,6 +37,9 @@ FIND = Grouping(())  # in place of a grouping, to have it found
 DATE_ITSELF, WEEKDAY = 0, 4  # among the columns that a date becomes
 # A group whose labels are this far apart, as a share of any two labels, is as good as no group.
 INDEPENDENT = 0.97
+# A clock that explains this share of the label is kept unless that does worse on later rows. Any
+# other is left out unless it does better.
+DECISIVE = 0.5
 
 
 class Regime(NamedTuple):
@@ -156,10 +159,11 @@ class Structure:
 
     def _views_of_time(self, data: TrainingSet, plan: ColumnPlan) -> list[View]:
         is_clock, grows = self.clock_columns(plan)
-        without = View("without time", ~is_clock)
-        if not _label_varies_with(data, np.flatnonzero(is_clock)):
-            return [without]
-        views = [View("with the trend", ~is_clock | grows), without]
+        views = [View("without time", ~is_clock)]
+        explained = _explained_by(data, np.flatnonzero(is_clock))
+        if not explained:
+            return views
+        views.insert(0 if explained > DECISIVE else 1, View("with the trend", ~is_clock | grows))
         if (is_clock != grows).any():
             views.append(View("with the calendar", np.ones(len(grows), bool)))
         return views
@@ -183,8 +187,8 @@ class Structure:
         return ordered + without * bool(is_fixed.any())
 
 
-def _label_varies_with(data: TrainingSet, columns: Ints) -> bool:
-    """Whether the label differs between the tenths of any of the columns by more than chance."""
+def _explained_by(data: TrainingSet, columns: Ints) -> float:
+    """The share of the label's variance that the best column's tenths explain beyond chance."""
     from scipy.stats import chi2  # slow to import
 
     target = data.target
@@ -197,11 +201,13 @@ def _label_varies_with(data: TrainingSet, columns: Ints) -> bool:
         line = LinearFit.fit(data.inputs.only(others), target)
         rows, outputs = line.rows, line.residuals[:, None] / (line.residuals.std() or 1)
 
-    def p_value(values: Floats) -> float:
+    def explained(values: Floats) -> float:
         edges = np.unique(np.nanquantile(values, np.arange(1, 10) / 10))
         tenth = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
         members = tenth == np.arange(tenth.max() + 1)[:, None]
         statistic = (np.square(members @ outputs).sum(1) / members.sum(1)).sum()
-        return float(chi2.sf(statistic, max(1, tenth.max() * max(1, target.outputs - 1))))
+        free = max(1, target.outputs - 1)
+        is_real = chi2.sf(statistic, max(1, tenth.max() * free)) < 0.01
+        return float(is_real * statistic / (free * len(rows)))
 
-    return any(p_value(data.inputs.x[rows, column]) < 0.01 for column in columns)
+    return max((explained(data.inputs.x[rows, column]) for column in columns), default=0)

@@ -28,13 +28,15 @@ class Candidate(NamedTuple):
 
 
 class CrossValidation:
-    def __init__(self, data: TrainingSet, seed: int) -> None:
+    def __init__(self, data: TrainingSet, seed: int, every_period: bool = False) -> None:
         self.data, self.seed = data, seed
         self.splits = data.splitter.split_somehow(data.target, FOLDS, seed)
         if data.splitter.time is not None:
             # The latest periods are most like the query's, and the first has least to learn from.
             self.splits = self.splits[::-1][:FORWARD_FOLDS]
         needed = -(-ENOUGH_ROWS // len(self.splits[0].test))
+        if every_period and data.splitter.time is not None:
+            needed = len(self.splits)
         # The first splits, with those of their test rows that are scored.
         self.scored = [
             Split(train, self.sample(MAX_FOLD_ROWS, test)) for train, test in self.splits[:needed]

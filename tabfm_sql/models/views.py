@@ -45,7 +45,7 @@ def fit_best_views(fit: Fit, scout: Fit, seed: int, data: TrainingSet) -> Predic
         return fit(data)
     if len(views) > 1 and len(data) >= MIN_ROWS:
         set_stage("trying the columns on held-out context rows")
-        cv = CrossValidation(data, seed)
+        cv = CrossValidation(data, seed, every_period=True)
         held_out = [cv.predict(partial(_fit, scout, view, 1, seed), SCOUTED_ROWS) for view in views]
         chosen = [views[at] for at in _best(held_out, cv)]
     else:
@@ -56,12 +56,18 @@ def fit_best_views(fit: Fit, scout: Fit, seed: int, data: TrainingSet) -> Predic
 def _best(held_out: list[Floats], cv: CrossValidation) -> list[int]:
     """The first view, unless another or the mean of two beats it by over a standard error."""
     count = len(held_out)
-    choices = [[a] for a in range(count)] + [[a, b] for a in range(count) for b in range(a)]
+    choices = [[a] for a in range(count)]
+    if cv.data.splitter.time is None:  # a few periods cannot show that a worse view adds anything
+        choices += [[a, b] for a in range(count) for b in range(a)]
     errors = [row_errors(np.mean([held_out[at] for at in each], 0), cv.truth) for each in choices]
-    # A group's rows err together, so they count as one.
+    # The rows of a group or a period err together, so they count as one.
     _, group = cv.data.splitter.take(cv.rows).distinct_groups(len(cv.rows))
+    if cv.data.splitter.time is not None:
+        group = np.repeat(np.arange(len(cv.scored)), [len(test) for _, test in cv.scored])
     gains = np.array([np.bincount(group, errors[0] - each) for each in errors])
-    return choices[int(np.argmax(gains.mean(1) - gains.std(1) / np.sqrt(gains.shape[1])))]
+    return choices[
+        int(np.argmax(gains.mean(1) - gains.std(1) / np.sqrt(max(gains.shape[1] - 1, 1))))
+    ]
 
 
 def _fit(fit: Fit, view: View, draws: int, seed: int, data: TrainingSet) -> Predictor:
