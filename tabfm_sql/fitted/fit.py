@@ -23,6 +23,7 @@ from tabfm_sql.fitted.explanation import Explainer, feature_names
 from tabfm_sql.fitted.held_out import check_size, hold_out
 from tabfm_sql.fitted.intervals import Uncertainty
 from tabfm_sql.fitted.model import FittedModel
+from tabfm_sql.fitted.regime_views import with_views
 from tabfm_sql.fitted.sets import Sets
 from tabfm_sql.fitted.structure import FIND, Regime, Structure
 from tabfm_sql.models.base import Model
@@ -94,7 +95,7 @@ class Fitter:
         data = replace(data, splitter=self.structure.splitter(learnt))
         is_leak = self.structure.find_leaks(plan, data)
         leaks = [column.sql for column in plan.columns if is_leak.get(column.key)]
-        data = self.structure.with_views(data, plan, learnt)
+        data = with_views(self.structure, data, plan, learnt)
         fit, scout = (partial(way, options=options) for way in (self.model.fit, self.model.scout))
         key = self._predictors_key
         contexts = plan_contexts(

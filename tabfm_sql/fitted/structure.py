@@ -12,21 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tabfm_sql.context.pool import Pool
-from tabfm_sql.data.arrays import Flags, Floats, Ints
+from tabfm_sql.data.arrays import Flags, Ints
 from tabfm_sql.data.frame import Column, ColumnKey, Frame
-from tabfm_sql.data.inputs import TrainingSet, View
-from tabfm_sql.data.splits import Split, Splitter, subsample
-from tabfm_sql.data.trends import LinearFit
+from tabfm_sql.data.inputs import TrainingSet
+from tabfm_sql.data.splits import Split, Splitter
 from tabfm_sql.errors import NothingToLearnError
 from tabfm_sql.features.clocks import find_clocks, is_later
 from tabfm_sql.features.entities import KnownEntities
 from tabfm_sql.features.groups import (
-    MIN_GROUPS,
     Grouping,
     entity_codes,
     find_grouping,
-    is_fixed_by,
-    label_distances,
     named_grouping,
 )
 from tabfm_sql.features.leaks import find_leaks
@@ -35,11 +31,6 @@ from tabfm_sql.features.roles import LEFT_OUT, Role, entity_role
 
 FIND = Grouping(())  # in place of a grouping, to have it found
 DATE_ITSELF, WEEKDAY = 0, 4  # among the columns that a date becomes
-# A group whose labels are this far apart, as a share of any two labels, is as good as no group.
-INDEPENDENT = 0.97
-# A clock that explains this share of the label is kept unless that does worse on later rows. Any
-# other is left out unless it does better.
-DECISIVE = 0.5
 
 
 class Regime(NamedTuple):
@@ -120,15 +111,6 @@ class Structure:
             roles = {column: role for column, role in roles.items() if column is not self.key}
         return ColumnPlan(roles)
 
-    def with_views(self, data: TrainingSet, plan: ColumnPlan, regime: Regime) -> TrainingSet:
-        views = [View("all", np.ones(data.inputs.x.shape[1], bool))]
-        if regime.is_later:
-            views = self._views_of_time(data, plan)
-        if regime.is_new:
-            views = self._views_of_entities(views, plan)
-        is_plain = len(views) == 1 and views[0].columns.all() and not views[0].one_row_per_group
-        return data if is_plain else replace(data, views=tuple(views))
-
     def find_leaks(self, plan: ColumnPlan, data: TrainingSet) -> dict[ColumnKey, bool]:
         """A group's key gives the label away only for known entities, which is no leak."""
         found = find_leaks(plan, replace(data, splitter=Splitter(self.groups)))
@@ -156,58 +138,3 @@ class Structure:
         if self.grouping.is_copies:
             return "copies of rows"
         return ", ".join(c.sql if len(c.path) > 1 else c.name for c in self.entities.columns)
-
-    def _views_of_time(self, data: TrainingSet, plan: ColumnPlan) -> list[View]:
-        is_clock, grows = self.clock_columns(plan)
-        views = [View("without time", ~is_clock)]
-        explained = _explained_by(data, np.flatnonzero(is_clock))
-        if not explained:
-            return views
-        views.insert(0 if explained > DECISIVE else 1, View("with the trend", ~is_clock | grows))
-        if (is_clock != grows).any():
-            views.append(View("with the calendar", np.ones(len(grows), bool)))
-        return views
-
-    def _views_of_entities(self, views: list[View], plan: ColumnPlan) -> list[View]:
-        assert self.grouping and self.groups is not None
-        thinned = [view._replace(one_row_per_group=True) for view in views]
-        if self.grouping.is_copies:
-            return thinned
-        distances = label_distances(self.groups, self._pool.target)
-        if not len(distances) or distances.mean() > INDEPENDENT:
-            return views
-        used = (column for column, role in self.roles.items() if role.name != LEFT_OUT)
-        fixed = {column.key for column in used if is_fixed_by(self.groups, column)}
-        is_fixed = np.array([key in fixed for key, _ in plan.layout()], bool)
-        without = [view._replace(columns=view.columns & ~is_fixed) for view in views]
-        if len(np.unique(self.groups)) < MIN_GROUPS:
-            thinned = []
-        # Where a group has one label, its further rows add little, and one row is the safest view.
-        ordered = [*thinned, *views] if distances.mean() < 0.1 else [*views, *thinned]
-        return ordered + without * bool(is_fixed.any())
-
-
-def _explained_by(data: TrainingSet, columns: Ints) -> float:
-    """The share of the label's variance that the best column's tenths explain beyond chance."""
-    from scipy.stats import chi2  # slow to import
-
-    target = data.target
-    if target.is_classification:
-        rows = subsample(np.arange(len(target)), 10**7 // (100 + target.outputs), 0)
-        shares = target.take(rows).mean()
-        outputs = (target.take(rows).matrix() - shares) / np.sqrt(shares.clip(1e-12))
-    else:  # what the other columns leave unexplained, since they could hide a small trend
-        others = np.setdiff1d(np.arange(data.inputs.x.shape[1]), columns)
-        line = LinearFit.fit(data.inputs.only(others), target)
-        rows, outputs = line.rows, line.residuals[:, None] / (line.residuals.std() or 1)
-
-    def explained(values: Floats) -> float:
-        edges = np.unique(np.nanquantile(values, np.arange(1, 10) / 10))
-        tenth = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
-        members = tenth == np.arange(tenth.max() + 1)[:, None]
-        statistic = (np.square(members @ outputs).sum(1) / members.sum(1)).sum()
-        free = max(1, target.outputs - 1)
-        is_real = chi2.sf(statistic, max(1, tenth.max() * free)) < 0.01
-        return float(is_real * statistic / (free * len(rows)))
-
-    return max((explained(data.inputs.x[rows, column]) for column in columns), default=0)
