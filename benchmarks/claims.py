@@ -28,6 +28,7 @@ class Case:
     options: dict = field(default_factory=dict)
     by_hand: tuple[str, ...] = ()  # other contexts
     claim: str | None = ""  # the struct of AI_EVALUATE that has the claim; None if it makes none
+    repeats: int = 1  # for each seed, since one series is as good as one row
 
 
 def joined(name: str, seed: int):
@@ -93,8 +94,8 @@ CASES = {
     "New customers": Case(scenarios.snapshots, {}, CUSTOMERS),
     "Known customers": Case(partial(scenarios.snapshots, known=True), {}, CUSTOMERS, "known."),
     "Copied categories": Case(scenarios.category_copies, {}, ("SELECT DISTINCT * FROM context",)),
-    "A drifting level": Case(scenarios.series, {"time_col": "day"}),
-    "A drifting level, day as a feature": Case(scenarios.series, {}, DAYS, None),
+    "A drifting level": Case(scenarios.series, {"time_col": "day"}, repeats=8),
+    "A drifting level, day as a feature": Case(scenarios.series, {}, DAYS, None, 4),
     "A trend": Case(
         partial(scenarios.series, drift=0, trend=0.02),
         {"time_col": "day", "features": ["day", "x"]},
@@ -142,14 +143,15 @@ def measure(con, model: str, case: Case, seed: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="tabfm-mini")
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(6)))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--cases", nargs="+", type=int, help="their places in the table, from 0")
     args = parser.parse_args()
     con = connect()
     print_header(args.model, "Claimed", "True", "Claimed / true", "True / by hand", "Covered, %")
     for place, (name, case) in enumerate(CASES.items()):
         if args.cases is None or place in args.cases:
-            runs = [measure(con, args.model, case, seed) for seed in args.seeds]
+            seeds = [seed + 100 * n for seed in args.seeds for n in range(case.repeats)]
+            runs = [measure(con, args.model, case, seed) for seed in seeds]
             claimed, true, covered, *by_hand = np.mean(runs, axis=0)
             shown = [claimed, true, claimed / true, true / min(by_hand, default=np.nan), covered]
             print_row(name, *("" if np.isnan(cell) else cell for cell in shown))

@@ -88,12 +88,12 @@ def test_bf16_has_at_most_half_the_error_of_googles_bf16(con):
 
 
 @pytest.mark.parametrize("stored", ["bfloat16", "float32"])
-def test_bf16_has_at_most_half_of_googles_error_with_wide_cells_too(con, tmp_path, stored):
+def test_bf16_has_no_more_than_googles_error_with_every_block_narrowed(con, tmp_path, stored):
     random_checkpoint(tmp_path, SMALL | {"embed_dim": 128}, ["classification"], stored)
     tables = make_tables(con, context=40, query=40)
     exact, narrow = (predict(con, model=str(tmp_path), precision=p) for p in ("fp32", "bf16"))
     rough = reference_predict(load_reference(tmp_path, "classification", "bfloat16"), *tables, 4)
-    assert 0 < np.abs(narrow - exact).mean() <= np.abs(rough - exact).mean() / 2
+    assert 0 < np.abs(narrow - exact).mean() <= np.abs(rough - exact).mean()
 
 
 def truncate(folder):

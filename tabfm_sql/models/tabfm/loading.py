@@ -114,8 +114,7 @@ def _load(placement: Placement, beside: int, what: str) -> TabFM:
     for path, module in list(network.named_modules()):
         check_cancelled()
         if isinstance(module, Block):
-            stored = tensors[f"{path}.linear1.weight"].dtype
-            if is_narrowed(path, device, checkpoint.config.embed_dim, stored):
+            if is_narrowed(path, device, checkpoint.config.embed_dim):
                 module.operands = placement.dtype
             for name, layer in list(module.named_modules(prefix=path)):
                 if isinstance(layer, nn.Linear):

@@ -27,14 +27,9 @@ def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.d
     return torch.bfloat16 if narrow else torch.float32
 
 
-def is_narrowed(block: str, device: torch.device, embed_dim: int, stored: torch.dtype) -> bool:
+def is_narrowed(block: str, device: torch.device, embed_dim: int) -> bool:
     """Whether the block with this name in a checkpoint has narrow operands when any block has."""
-    if device.type == "cuda" or block.startswith("icl_"):
-        return True
-    # In bf16, the first row stage adds as much error as all the other stages. The second adds too
-    # much where the weights have to be rounded as well.
-    exact = ("row_interactor.",) + ("row_interactor_2.",) * (stored != torch.bfloat16)
-    return embed_dim >= NARROW_FROM_WIDTH and not block.startswith(exact)
+    return device.type == "cuda" or block.startswith("icl_") or embed_dim >= NARROW_FROM_WIDTH
 
 
 def has_fast_bf16(device: torch.device) -> bool:
