@@ -12,6 +12,7 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import CLASSIFICATION, Prediction
 from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.openmp import limit_this_thread
 from tabfm_sql.options import Options
 
 # A tree library holds up to this many times what it writes out, most of it for small trees.
@@ -43,6 +44,7 @@ class EstimatorPredictor(Predictor):
     ) -> None:
         self.estimator, self.read = estimator, read
         self._task, self._scaler = data.target.task, data.target.scaler
+        limit_this_thread()
         estimator.fit(read(data.inputs), data.target.scaled(), **fit_arguments)
 
     @property
@@ -56,6 +58,7 @@ class EstimatorPredictor(Predictor):
             return 0
 
     def predict(self, inputs: Inputs) -> Prediction:
+        limit_this_thread()
         x, estimator = self.read(inputs), self.estimator
         found = estimator.predict_proba(x) if self._task == CLASSIFICATION else estimator.predict(x)
         values = np.asarray(found, np.float64).reshape(len(x), -1)

@@ -19,7 +19,7 @@ from typing import cast
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.utils.data import DataLoader
 

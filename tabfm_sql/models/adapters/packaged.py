@@ -22,6 +22,7 @@ from tabfm_sql.models.estimator import EstimatorPredictor, is_installed, require
 from tabfm_sql.models.hub import Repository
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.matrices import Native
+from tabfm_sql.models.openmp import import_torch, limit_this_thread
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.files import Stamp, file_sha256, file_stamp
 from tabfm_sql.runtime.fork import ProcessLock
@@ -79,8 +80,10 @@ class PackagedModel(Model):
         return (self._weights(each, again).path for each in tasks.values())
 
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
+        import_torch()
         from tabfm_sql.models.tabfm.loading import choose_device
 
+        limit_this_thread()
         weights = self._weights(data.target.task)
         shared = {
             "n_estimators": options.members,

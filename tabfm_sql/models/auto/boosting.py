@@ -15,6 +15,7 @@ from tabfm_sql.models.classical.trees import REPEATABLE, stop_if_cancelled
 from tabfm_sql.models.cross_validation import Candidate, CrossValidation
 from tabfm_sql.models.estimator import NATIVE_EXPANSION
 from tabfm_sql.models.matrices import Native
+from tabfm_sql.models.openmp import import_lightgbm
 from tabfm_sql.runtime.threads import parallel_map
 
 # Up to this many rows the folds' own trees answer together. Past it, one set is grown on them all.
@@ -63,9 +64,7 @@ def try_trees(cv: CrossValidation) -> dict[str, Candidate]:
 
 
 def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) -> Candidate:
-    import lightgbm
-
-    target = cv.data.target
+    lightgbm, target = import_lightgbm(), cv.data.target
     settings = _settings(len(x), x.shape[1], target.outputs, randomised) | {"seed": cv.seed}
     rounds = min(MAX_ROUNDS, MAX_TREES // settings["num_class"])
     data = lightgbm.Dataset(
@@ -99,9 +98,7 @@ class BoosterAverage(Predictor):
     """The mean of some boosters. Made from their text, they hold no training rows."""
 
     def __init__(self, texts: list[str], read: Native, target: Target) -> None:
-        from lightgbm import Booster
-
-        self.boosters = [Booster(model_str=text) for text in texts]
+        self.boosters = [import_lightgbm().Booster(model_str=text) for text in texts]
         self.native_bytes = NATIVE_EXPANSION * sum(map(len, texts))
         self.read, self._outputs = read, target.outputs
         self._task, self._scaler = target.task, target.scaler

@@ -10,6 +10,7 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.models.classical.trained import TrainedModel
 from tabfm_sql.models.estimator import EstimatorPredictor
 from tabfm_sql.models.matrices import Native
+from tabfm_sql.models.openmp import import_lightgbm, xgboost_threads
 from tabfm_sql.runtime.cancellation import check_cancelled
 
 # Without these, LightGBM times two ways to sum, and its sums depend on the number of threads.
@@ -22,10 +23,8 @@ def stop_if_cancelled(_: object) -> None:
 
 
 def _lightgbm(data: TrainingSet, seed: int) -> EstimatorPredictor:
-    from lightgbm import LGBMClassifier, LGBMRegressor
-
-    read = Native(data.inputs)
-    kind: Any = LGBMClassifier if data.target.is_classification else LGBMRegressor
+    lightgbm, read = import_lightgbm(), Native(data.inputs)
+    kind = lightgbm.LGBMClassifier if data.target.is_classification else lightgbm.LGBMRegressor
     trees = kind(random_state=seed, n_jobs=0, **REPEATABLE)  # 0 follows OMP_NUM_THREADS
     return EstimatorPredictor(
         trees, read, data, categorical_feature=read.categories, callbacks=[stop_if_cancelled]
@@ -33,6 +32,7 @@ def _lightgbm(data: TrainingSet, seed: int) -> EstimatorPredictor:
 
 
 def _xgboost(data: TrainingSet, seed: int) -> EstimatorPredictor:
+    threads = xgboost_threads()
     from xgboost import XGBClassifier, XGBRegressor
     from xgboost.callback import TrainingCallback
 
@@ -44,6 +44,7 @@ def _xgboost(data: TrainingSet, seed: int) -> EstimatorPredictor:
     read = Native(data.inputs)
     trees = (XGBClassifier if data.target.is_classification else XGBRegressor)(
         random_state=seed,
+        n_jobs=threads,
         enable_categorical=True,
         feature_types=np.where(read.is_category, "c", "q").tolist(),
         callbacks=[StopIfCancelled()],

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from tabfm_sql import settings
 from tabfm_sql.errors import ArgumentError
+from tabfm_sql.models.openmp import limit_this_thread
 from tabfm_sql.models.tabfm.blocks import Attention, Block
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.network import TabFM
@@ -71,6 +72,7 @@ def resident(placement: Placement, beside: int, what: str) -> TabFM:
     """The network, provided that it fits with ``beside`` more bytes, which ``what`` needs."""
 
     def find() -> TabFM:
+        limit_this_thread()  # on which every pass of the network then runs
         if placement not in RESIDENT:
             now = placement.checkpoint
             for old in list(RESIDENT):

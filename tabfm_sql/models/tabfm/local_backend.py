@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tabfm_sql.models.openmp import import_torch
 from tabfm_sql.models.tabfm.backend import MemberInputs, Scorer
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
-from tabfm_sql.models.tabfm.openmp import limit_spinning
 
 
 @dataclass(frozen=True)
 class LocalBackend:
     def encode(self, checkpoint: Checkpoint, precision: str, context: MemberInputs) -> Scorer:
-        limit_spinning()
+        import_torch()
         from tabfm_sql.models.tabfm.encoded import EncodedContext
 
         return EncodedContext(checkpoint, precision, context)
