@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 T = TypeVar("T")
+
+
+@cache
+def _capture_stream(gpu: int) -> torch.cuda.Stream:
+    """torch's default is one stream for the process, on whichever GPU recorded first."""
+    return torch.cuda.Stream(gpu)
 
 
 class CudaGraph(Generic[T]):
@@ -33,7 +40,8 @@ class CudaGraph(Generic[T]):
         self._inputs: list[Tensor] = [tensor.to(self._device) for tensor in inputs]
         result = self._work(*self._inputs)  # kernels cannot be compiled while they are recorded
         graph = torch.cuda.CUDAGraph()
-        stream = torch.cuda.current_stream() if self._pool else None
+        current = torch.cuda.current_stream()
+        stream = current if self._pool else _capture_stream(current.device.index)
         with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
             self._result: T = self._work(*self._inputs)
         self._graph = graph

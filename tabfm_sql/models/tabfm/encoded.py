@@ -28,7 +28,7 @@ from tabfm_sql.runtime.threads import on_device_thread
 
 T = TypeVar("T")
 
-UNCHECKED_BYTES = 4 * 10**6  # a context this small is encoded without asking how much is free
+UNCHECKED_BYTES = 4 * 10**6  # a CPU encodes a context this small without asking how much is free
 # Members and query rows are batched until one tensor of their cells has this many numbers.
 BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 28}
 WORKING_BYTES = 20  # for each of those numbers, at the peak of a pass
@@ -76,9 +76,11 @@ class _Pass:
         self._batch_rows = BATCH_NUMBERS[device.type] // per_row
         kept = config.memory_numbers(rows, width) * placement.dtype.itemsize  # by one member
         working = WORKING_BYTES * per_row * max(rows, min(self._batch_rows, 2048 * members))
-        needed = members * kept + working if members * kept > UNCHECKED_BYTES else 0
+        # The cache is sized for RAM, so many small contexts can fill a GPU before it drops any.
+        is_checked = device != HOST or members * kept > UNCHECKED_BYTES
+        needed = members * kept + working if is_checked else 0
         least = kept + WORKING_BYTES * per_row * rows
-        may_spill = device != HOST and needed > 0 and members * kept < memory.free_bytes()
+        may_spill = device != HOST and members * kept < memory.free_bytes()
         try:
             self._network = resident(placement, needed, self._what)
             spills = False

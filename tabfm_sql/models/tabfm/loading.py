@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from tabfm_sql.models.tabfm.precision import Product, is_narrowed, operand_dtype
 from tabfm_sql.runtime import memory
 from tabfm_sql.runtime.cache import PREDICTORS
 from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.runtime.progress import notify
 from tabfm_sql.runtime.threads import on_device_thread
 
 # Larger weights are used straight from the mapped file, whose pages the kernel can share and drop.
@@ -50,15 +53,37 @@ RESIDENT: dict[Placement, TabFM] = {}
 
 def choose_device() -> torch.device:
     name = settings.device()
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    device = torch.device("cuda" if name == "auto" else name)
+    if (device.index or 0) >= torch.cuda.device_count():
         raise ArgumentError(
             f"The device is set to '{name}', but torch {torch.__version__} sees no such GPU. "
             "Set device (TABFM_SQL_DEVICE) to 'auto' or 'cpu'."
         )
-    return device
+    if _has_kernels(device):
+        return device
+    cause = (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)}. "
+        "To use that GPU, install a build of torch that has, from https://pytorch.org."
+    )
+    if name != "auto":
+        raise ArgumentError(f"{cause} Or set device (TABFM_SQL_DEVICE) to 'auto' or 'cpu'.")
+    _notify_once(f"The network runs on the CPU, because {cause}")
+    return torch.device("cpu")
+
+
+_notify_once = cache(notify)
+
+
+def _has_kernels(device: torch.device) -> bool:
+    """Machine code (sm) runs on later GPUs of its generation, and PTX (compute) on all later ones."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    gpu = torch.cuda.get_device_capability(device)
+    return not built or any(  # a build for AMD's GPUs lists neither
+        (int(major), int(minor)) <= gpu and (kind == "compute" or int(major) == gpu[0])
+        for kind, major, minor in built
+    )
 
 
 def free_bytes(device: torch.device) -> int:

@@ -37,8 +37,11 @@ class Memory:
     seen: dict[nn.Module, KeysValues] = field(default_factory=dict)
 
     def to(self, device: torch.device) -> Memory:
+        # A non-blocking copy to the host lands in pinned memory, which torch rounds up to a power
+        # of two and keeps once it is freed.
+        to_gpu = device.type == "cuda"
         moved = {
-            block: KeysValues(*(tensor.to(device, non_blocking=True) for tensor in pair))
+            block: KeysValues(*(tensor.to(device, non_blocking=to_gpu) for tensor in pair))
             for block, pair in self.seen.items()
         }
         return Memory(self.is_category.to(device), moved)
