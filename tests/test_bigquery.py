@@ -1,10 +1,12 @@
-"""AI.PREDICT and `tabfm-sql translate`."""
+"""AI.PREDICT, AI.EVALUATE and `tabfm-sql translate`."""
 
 import io
 
+import numpy as np
 import pytest
 from helpers import make_tables, refused
 from interfaces import TABLES, assert_as_python, sql_blocks
+from sklearn import metrics
 
 import tabfm_sql
 from tabfm_sql import cli
@@ -35,7 +37,42 @@ def test_classes_come_as_a_list_of_label_and_prob(con):
 def test_every_numeric_label_regresses_even_with_two_values(con, kind):
     rows(con, f"CREATE TABLE t AS SELECT range AS x, (range > 9)::{kind} AS label FROM range(20)")
     ours = "FROM AI_PREDICT('tabfm-mini', t, t, task := 'regression', n_ensembles := 2)"
-    assert rows(con, "FROM AI.PREDICT(t, t, n_ensembles => 2)") == rows(con, ours)
+    theirs = "FROM AI.PREDICT(t, t, n_ensembles => 2)"
+    assert rows(con, theirs) == rows(con, f"SELECT x, label, predicted_label::{kind} {ours}")
+    assert rows(con, f"SELECT DISTINCT typeof(predicted_label) = typeof(label) {theirs}") == [
+        (True,)
+    ]
+
+
+def test_the_labels_of_probabilities_are_text_even_for_a_boolean(con):
+    rows(con, "CREATE TABLE t AS SELECT range AS x, range > 9 AS label FROM range(20)")
+    sql = """SELECT predicted_label, (SELECT prob FROM UNNEST(predicted_label_probs)
+             WHERE label = 'true') > 0.5, predicted_label_probs
+             FROM AI.PREDICT(TABLE t, (SELECT 19 AS x))"""
+    [(predicted, is_likely, probs)] = rows(con, translate(sql))
+    assert predicted is is_likely is True
+    assert sorted(pair["label"] for pair in probs) == ["false", "true"]
+
+
+@pytest.mark.parametrize("label", ["sex", "island", "body_mass_g"])
+def test_evaluate_scores_what_predict_returns_under_bigquery_s_names(con, label):
+    arguments = f"(TABLE known, TABLE held_back, label_col => '{label}', model => 'linear')"
+    pairs = (
+        f"SELECT {label}, predicted_{label} FROM AI.PREDICT{arguments} WHERE {label} IS NOT NULL"
+    )
+    y, p = zip(*rows(con, translate(pairs)), strict=True)
+    if label == "body_mass_g":
+        errors = ("mean_absolute", "mean_squared", "mean_squared_log", "median_absolute")
+        expected = {f"{name}_error": getattr(metrics, f"{name}_error")(y, p) for name in errors}
+        expected["r2_score"] = metrics.r2_score(y, p)
+        expected["explained_variance"] = metrics.explained_variance_score(y, p)
+    else:
+        precision, recall, f1, _ = metrics.precision_recall_fscore_support(y, p, average="macro")
+        accuracy = metrics.accuracy_score(y, p)
+        expected = {"precision": precision, "recall": recall, "accuracy": accuracy, "f1_score": f1}
+    found = con.cursor().sql(translate(f"SELECT * FROM AI.EVALUATE{arguments}"))
+    assert found.columns == list(expected)
+    np.testing.assert_allclose(found.fetchall(), [list(expected.values())])
 
 
 def test_the_model_argument_is_checked(con):
@@ -87,6 +124,8 @@ def test_the_command_reads_standard_input_and_prints_what_the_docs_show(con, mon
         ("SELECT * FROM AI.PREDICT(known, TABLE b)", "Write AI.PREDICT(TABLE training"),
         ("SELECT * FROM AI.PREDICT(TABLE a)", "two tables or queries"),
         ("SELECT * FROM AI.PREDICT(TABLE a, TABLE b", "Could not translate"),
+        ("SELECT * FROM AI.EVALUATE(TABLE a)", "Write AI.EVALUATE(TABLE training"),
+        ("SELECT * FROM AI.EVALUATE(TABLE a, TABLE b, data_col => 'n')", "time series"),
         ("SELECT 'open", "Could not translate"),
         ("CALL d.procedure()", "starts with CALL"),
         (" ", "There is no SQL"),

@@ -1,4 +1,4 @@
-"""BigQuery SQL to DuckDB SQL. sqlglot does all of it but the arguments of AI.PREDICT."""
+"""BigQuery SQL to DuckDB SQL. sqlglot does all of it but the arguments of the AI.* macros."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from sqlglot.errors import SqlglotError
 
 from tabfm_sql.errors import ArgumentError
 
-# sqlglot reads any PREDICT as ML.PREDICT, whose arguments differ, so ours is parsed by this name.
-_STAND_IN = "__tabfm_predict"
-_USAGE = "Write AI.PREDICT(TABLE training, (SELECT ...), label_col => 'name')."
+# sqlglot reads any PREDICT as ML.PREDICT, whose arguments differ, so ours are parsed by a prefix.
+_PREFIX = "__tabfm_"
+_FUNCTIONS = ("PREDICT", "EVALUATE")
+_ARGUMENTS = ("label_col", "n_ensembles", "model")
 
 
 def translate(sql: str) -> str:
@@ -23,12 +24,12 @@ def translate(sql: str) -> str:
             raise ArgumentError("There is no SQL. Pass it as an argument or on standard input.")
         return "\n\n".join(_duckdb(_rewritten(tree), pretty=True) + ";" for tree in parsed)
     except SqlglotError as error:
-        message = re.sub(r"\x1b\[\d+m", "", str(error)).replace(_STAND_IN, "PREDICT")
+        message = re.sub(r"\x1b\[\d+m", "", str(error)).replace(_PREFIX, "")
         raise ArgumentError(f"Could not translate this BigQuery SQL. {message}") from None
 
 
 def _parsable(sql: str) -> str:
-    """Renames each AI.PREDICT, and turns its ``TABLE t`` arguments into subqueries."""
+    """Renames each of our calls, and turns its ``TABLE t`` arguments into subqueries."""
     tokens = sqlglot.tokenize(sql, "bigquery")
     words = ["" if t.token_type is TokenType.STRING else t.text.upper() for t in tokens]
     edits: list[tuple[int, int, str]] = []
@@ -39,10 +40,10 @@ def _parsable(sql: str) -> str:
             edits.append((token.start, token.start, ")"))
             inside.pop()
         if kind is TokenType.L_PAREN:
-            is_call = words[max(i - 3, 0) : i] == ["AI", ".", "PREDICT"]
+            is_call = words[max(i - 3, 0) : i] in (["AI", ".", name] for name in _FUNCTIONS)
             inside.append("call" if is_call else "")
             if is_call:
-                edits.append((tokens[i - 1].start, tokens[i - 1].end + 1, _STAND_IN))
+                edits.append((tokens[i - 1].start, tokens[i - 1].end + 1, _PREFIX + words[i - 1]))
         elif kind is TokenType.R_PAREN:
             del inside[-1:]
         elif kind is TokenType.TABLE and inside[-1:] == ["call"]:
@@ -59,15 +60,24 @@ def _rewritten(tree: exp.Expr) -> exp.Expr:
     for unnest in list(tree.find_all(exp.Unnest)):
         _spread_probs(unnest)
     # From the inside out, since an argument becomes a string with all that is in it.
-    calls = [call for call in tree.find_all(exp.Anonymous) if call.name == _STAND_IN]
+    calls = [call for call in tree.find_all(exp.Anonymous) if call.name.startswith(_PREFIX)]
     cte_names = (f"prediction_input_{number}" for number in count(1))
     for call in reversed(calls):
-        call.set("this", "PREDICT")
+        call.set("this", call.name.removeprefix(_PREFIX))
         relations, select = call.expressions[:2], call.parent_select
         if not select or [type(relation) for relation in relations] != [exp.Subquery] * 2:
-            raise ArgumentError(f"AI.PREDICT starts with two tables or queries. {_USAGE}")
+            raise ArgumentError(
+                f"AI.{call.name} starts with two tables or queries. "
+                f"Write AI.{call.name}(TABLE training, (SELECT ...), label_col => 'name')."
+            )
+        for named in call.expressions[2:]:
+            if isinstance(named, exp.Kwarg) and named.this.name.lower() not in _ARGUMENTS:
+                raise ArgumentError(
+                    f"AI.{call.name} takes {', '.join(_ARGUMENTS)}, and not {named.this.name}. "
+                    "Only its form for TabFM is translated, and not that for time series."
+                )
         for relation in relations:
-            nests = any(inner.name == "PREDICT" for inner in relation.find_all(exp.Anonymous))
+            nests = any(inner.name in _FUNCTIONS for inner in relation.find_all(exp.Anonymous))
             if nests or relation.find(exp.Parameter, exp.Placeholder):
                 # The same macro, or a parameter, works in a CTE but not within a string.
                 text = next(cte_names)

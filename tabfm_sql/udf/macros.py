@@ -31,7 +31,7 @@ def new_caller() -> str:
 
 
 def bigquery_sql() -> str:
-    """Statements that give a whole database AI.PREDICT. Run them on a cursor, then close it."""
+    """Statements that give a whole database the AI.* macros. Run them on a throwaway cursor."""
     return Template(_read("bigquery.sql")).substitute(DEFAULTS)
 
 

@@ -43,9 +43,9 @@ class PredictionColumns(DeclaredColumns):
 
     def _of_classes(self, like: str) -> dict[str, str]:
         """Classes come back as text, which casts to the type of ``like``."""
-        probs = f"cast_to_type({SCORED}.probs, [{{label: {like}, prob: 0::DOUBLE}}])"
+        probs = f"{SCORED}.probs"
         if not self._request.as_bigquery:
-            probs = f"map_from_entries({probs})"
+            probs = f"map_from_entries(cast_to_type({probs}, [{{label: {like}, prob: 0::DOUBLE}}]))"
         columns = {"": f"cast_to_type({SCORED}.class, {like})", "_probs": probs}
         if self._options.coverage:
             columns["_set"] = f"cast_to_type({SCORED}.in_set, [{like}])"
@@ -53,6 +53,8 @@ class PredictionColumns(DeclaredColumns):
 
     def _of_numbers(self) -> dict[str, str]:
         columns = {"": f"{SCORED}.mean"}
+        if self._request.as_bigquery:
+            columns[""] = f"cast_to_type({SCORED}.mean, {LABEL})"
         if self._options.coverage:
             columns |= {"_lower": f"{SCORED}.lower", "_upper": f"{SCORED}.upper"}
         if self._options.quantiles:

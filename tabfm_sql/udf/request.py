@@ -30,7 +30,7 @@ class Request:
 
     @property
     def as_bigquery(self) -> bool:
-        """Then every numeric label regresses, and probabilities are a list."""
+        """Then every numeric label regresses, and the columns have BigQuery's types."""
         return self.name == BIGQUERY_PREDICT
 
     @property
