@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -17,6 +18,7 @@ from tabfm_sql.options import Options
 
 # A tree library holds up to this many times what it writes out, most of it for small trees.
 NATIVE_EXPANSION = 6
+WITHOUT_EXTRA = {"xgboost": "xgboost>=3.1" if sys.platform == "darwin" else "xgboost-cpu>=3.1"}
 
 
 def small_seed(options: Options) -> int:
@@ -28,11 +30,12 @@ def is_installed(package: str) -> bool:
 
 
 def require_extra(package: str) -> None:
-    """A model, its package and the extra that installs it have one name."""
+    """A model, its package and the extra that installs it, if there is one, have one name."""
     if not is_installed(package):
+        install = WITHOUT_EXTRA.get(package, f"tabfm-sql[{package}]")
         raise ArgumentError(
             f"Model '{package}' needs a package that is not installed. "
-            f"Run `pip install 'tabfm-sql[{package}]'`."
+            f"Run `pip install '{install}'`."
         )
 
 
