@@ -53,8 +53,10 @@ def workers() -> int | None:
     return int(text) if text else None
 
 
-def license_accepted() -> bool:
-    return _read("accept_license").lower() in ("1", "true", "yes")
+def accepted_licenses() -> set[str]:
+    """From a list such as 'tabfm,tabpfn'. A plain yes is about TabFM's alone."""
+    names = re.split(r"[,\s]+", _read("accept_license").lower())
+    return {"tabfm" if name in ("1", "true", "yes") else name for name in names}
 
 
 def home() -> Path:

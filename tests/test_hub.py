@@ -17,6 +17,11 @@ from tabfm_sql.models.tabfm import sources
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 TABFM = "AI_PREDICT('tabfm', context, query)"
+FAILURES = {
+    "gated": (401, "GatedRepo", "Access to this model is restricted. Please log in."),
+    "untagged": (404, "RevisionNotFound", "Invalid rev id: v2"),
+    "absent": (404, "RepoNotFound", "Repository not found"),
+}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -25,6 +30,13 @@ class Hub(BaseHTTPRequestHandler):
         hub.requests.append((self.command, self.path, dict(self.headers)))
         _, _, repo, _, revision, name = self.path.split("/", 5)
         path = hub.folder / name
+        if repo in FAILURES:
+            status, code, message = FAILURES[repo]
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.send_header("X-Error-Message", message)
+            self.end_headers()
+            return b""
         if hub.refuses or not path.exists() or (repo == "one-task" and "regression" in name):
             self.send_response(403 if hub.refuses else 404)
             self.send_header("X-Error-Code", "" if hub.refuses else "EntryNotFound")
@@ -69,7 +81,7 @@ def hub(con, random_model, monkeypatch):
 
 
 def test_first_use_is_refused_until_the_licence_is_accepted(con, hub, capsys):
-    refused(con, TABFM, "non-commercial", "pull tabfm-1.1 --accept-license", "ACCEPT_LICENSE=1")
+    refused(con, TABFM, "non-commercial", "pull tabfm-1.1 --accept-license", "LICENSE=tabfm")
     assert cli.main(["pull", "tabfm"]) == 1
     assert "non-commercial" in capsys.readouterr().err
     assert hub.requests == []
@@ -114,6 +126,28 @@ def test_an_unreachable_hub_is_refused_with_the_command_to_run(con, hub, monkeyp
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", fault == "offline")
     hub.refuses = True
     refused(con, TABFM, "google/tabfm-1.1.0-pytorch", "tabfm-sql pull tabfm-1.1")
+
+
+@pytest.mark.parametrize(
+    ("repo", "words"),
+    [
+        ("gated", ["gated repo", "Please log in", "Ask for access", "hf auth login"]),
+        ("untagged", ["Revision Not Found", "in place of 'v2'"]),
+        ("absent", ["Repository Not Found", "Check its name"]),
+    ],
+)
+def test_the_hub_s_own_reason_is_passed_on(con, hub, repo, words):
+    refused(con, f"AI_PREDICT('hf://someone/{repo}@v2', context, query)", *words)
+
+
+def test_google_s_weights_need_acceptance_under_any_name(con, hub, monkeypatch):
+    url = "hf://Google/TabFM-1.1.0-pytorch"
+    monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "tabpfn")
+    command = f"pull {url.lower()}@main --accept-license"
+    refused(con, call("AI_PREDICT", url, "context", "query"), "non-commercial", command)
+    assert cli.main(["pull", url]) == 1 and hub.requests == []
+    assert cli.main(command.split()) == 0
+    assert len(predict(con, model=url)) == len(predict(con, model="tabfm")) == 20
 
 
 def test_a_damaged_download_is_refused_and_pulled_again(con, hub, capsys):

@@ -1,7 +1,9 @@
 """TabPFN and TabICL, on small random checkpoints that their own packages make."""
 
+import os
 import socket
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -35,7 +37,7 @@ def write_tabicl(folder):
         torch.save({"config": config, "state_dict": randomised(TabICL(**config))}, folder / file)
 
 
-def write_tabpfn(folder):
+def write_tabpfn(folder, classes=10):
     from tabpfn.architectures.tabpfn_v3_5 import TabPFNV3p5Config, get_architecture
     from tabpfn.checkpoint import save_as_safetensors
     from tabpfn.inference_config import InferenceConfig
@@ -44,12 +46,14 @@ def write_tabpfn(folder):
     sizes = {"embed_dim": 16, "nlayers": 1, "icl_num_heads": 2, "feat_agg_num_cls_tokens": 2}
     for stage in ("dist_embed", "feat_agg"):
         sizes |= {f"{stage}_num_blocks": 1, f"{stage}_num_heads": 2}
-    config = TabPFNV3p5Config(max_num_classes=10, num_buckets=50, **sizes)
+    config = TabPFNV3p5Config(max_num_classes=classes, num_buckets=50, **sizes)
     steps = [PreprocessorConfig("none", categorical_name="ordinal")]
     checkpoint = {
         "architecture_name": "tabpfn_v3_5",
         "config": asdict(config),
-        "inference_config": asdict(InferenceConfig(PREPROCESS_TRANSFORMS=steps)),
+        "inference_config": asdict(
+            InferenceConfig(PREPROCESS_TRANSFORMS=steps, MAX_NUMBER_OF_CLASSES=classes)
+        ),
         "state_dict": randomised(get_architecture(config)),
     }
     save_as_safetensors(checkpoint, folder / TABPFN.classifier)
@@ -66,7 +70,25 @@ def checkpoints(tmp_path_factory):
 
 
 @pytest.fixture
-def served(hub, checkpoints):  # noqa: F811
+def prior_labs(monkeypatch):
+    """Stands in for the package's question to Prior Labs, whether the licence was accepted."""
+    from tabpfn import browser_auth
+    from tabpfn.errors import TabPFNLicenseError
+
+    account = SimpleNamespace(has_accepted=True, may_prompt=[])
+
+    def ask(hf_repo_id):
+        account.may_prompt.append("TABPFN_NO_BROWSER" not in os.environ)
+        if not account.has_accepted:
+            raise TabPFNLicenseError
+
+    monkeypatch.delenv("TABPFN_NO_BROWSER", raising=False)
+    monkeypatch.setattr(browser_auth, "ensure_license_accepted", ask)
+    return account
+
+
+@pytest.fixture
+def served(hub, checkpoints, prior_labs):  # noqa: F811
     hub.folder = checkpoints
     return hub
 
@@ -78,6 +100,41 @@ def test_only_tabpfn_asks_for_acceptance(con, served):
     assert cli.main(["pull", "tabpfn"]) == 1 and served.requests == []
     assert cli.main(["pull", "tabpfn", "--accept-license"]) == cli.main(["pull", "tabicl"]) == 0
     assert [downloaded for *_, downloaded in con.sql(listed).fetchall()] == [True, True]
+
+
+def test_accepting_google_s_licence_does_not_accept_tabpfn_s(con, served, monkeypatch):
+    monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "1")
+    refused(con, "AI_PREDICT('tabpfn', context, query)", "TABFM_SQL_ACCEPT_LICENSE=tabpfn")
+
+
+def test_tabpfn_is_not_fetched_until_its_own_package_agrees(con, served, prior_labs, capsys):
+    prior_labs.has_accepted = False
+    assert cli.main(["pull", "tabpfn", "--accept-license"]) == 1
+    assert "TABPFN_TOKEN" in capsys.readouterr().err
+    refused(con, "AI_PREDICT('tabpfn', context, query)", "TABPFN_TOKEN", "`tabfm-sql pull tabpfn`")
+    assert served.requests == [] and prior_labs.may_prompt == [True, False]
+
+
+def test_tabpfn_gets_as_many_classes_as_its_checkpoint_takes_and_categories_as_such(
+    con, served, monkeypatch, tmp_path
+):
+    from tabpfn import TabPFNClassifier
+
+    served.folder = tmp_path
+    write_tabpfn(tmp_path, classes=16)
+    cli.main(["pull", "tabpfn", "--accept-license"])
+    fitted, fit = [], TabPFNClassifier.fit
+    monkeypatch.setattr(TabPFNClassifier, "fit", lambda *given: fitted.append(fit(*given)))
+    table = (
+        "SELECT 'shop ' || range % 41 AS shop, sin(range) AS x, 'c' || hash(range) % 12 AS label "
+        "FROM range(205)"
+    )
+    sql = call("AI_PREDICT", "tabpfn", table, table, n_ensembles=1)
+    assert con.sql(f"SELECT max(cardinality(predicted_label_probs)) FROM {sql}").fetchall() == [
+        (12,)
+    ]
+    kinds = sorted(each.modality.name for each in fitted[-1].inferred_feature_schema_.features)
+    assert {each.n_classes_ for each in fitted} == {12} and kinds == ["CATEGORICAL", "NUMERICAL"]
 
 
 @pytest.mark.parametrize("classes", [0, 12])
@@ -103,7 +160,7 @@ def test_once_pulled_they_predict_each_row_alone_with_no_connection_or_file(
 
 @pytest.mark.parametrize("model", ["tabpfn", "tabicl"])
 def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypatch, capsys):
-    monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "1")
+    monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "tabfm, tabpfn")
     sql = call("AI_PREDICT", model, "context", "query")
     with monkeypatch.context() as patch:
         patch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -112,8 +169,15 @@ def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypa
     with open(capsys.readouterr().out.strip(), "r+b") as file:
         file.truncate(9000)
     refused(con, sql, "damaged", f"pull {model} --again")
+    assert cli.main(["pull", model, "--again"]) == 0
     monkeypatch.setattr(estimator, "find_spec", lambda _: None)
     refused(con, sql, f"pip install 'tabfm-sql[{model}]'")
+
+
+def test_xgboost_is_named_only_to_those_who_have_none(con, monkeypatch):
+    make_tables(con)
+    monkeypatch.setattr(estimator, "find_spec", lambda _: None)
+    refused(con, "AI_PREDICT('xgboost', context, query)", "pip install 'xgboost")
 
 
 def test_replaced_weights_leave_no_stale_prediction(con, served):

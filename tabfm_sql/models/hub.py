@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,14 +19,17 @@ class NotInRepoError(CheckpointError):
 class Repository:
     repo: str
     revision: str
-    restricted_as: str | None = None  # the model's name, if its licence has to be accepted
-    known_as: str | None = None  # its name otherwise, if it has one
+    known_as: str | None = None  # the model's name, if it is built in
+    restricted_as: str | None = None  # the name under which its licence has to be accepted
     may_download: bool = True
 
     @property
+    def name(self) -> str:
+        return self.known_as or f"hf://{self.repo}@{self.revision}"
+
+    @property
     def command(self) -> str:
-        name = self.restricted_as or self.known_as or f"hf://{self.repo}@{self.revision}"
-        return f"tabfm-sql pull {name}"
+        return f"tabfm-sql pull {self.name}"
 
     @property
     def _acceptance(self) -> Path:
@@ -35,13 +40,15 @@ class Repository:
         self._acceptance.touch()
 
     def check_license(self) -> None:
-        if self.restricted_as and not (settings.license_accepted() or self._acceptance.exists()):
-            raise CheckpointError(
-                f"The weights of {self.restricted_as} are non-commercial: their licence forbids "
-                "commercial and production use, of the predictions too. Read it at "
-                f"https://huggingface.co/{self.repo}, then run `{self.command} --accept-license` "
-                "or set TABFM_SQL_ACCEPT_LICENSE=1. The model 'tabfm-mini' has no such limit."
-            )
+        if self.restricted_as in (None, *settings.accepted_licenses()) or self._acceptance.exists():
+            return
+        raise CheckpointError(
+            f"The weights of {self.name} are non-commercial: their licence forbids commercial and "
+            f"production use, of the predictions too. Read it at https://huggingface.co/{self.repo}"
+            f", then run `{self.command} --accept-license` or set "
+            f"TABFM_SQL_ACCEPT_LICENSE={self.restricted_as}. "
+            "The model 'tabfm-mini' has no such limit."
+        )
 
     def cached(self, file: str) -> Path | None:
         from huggingface_hub import try_to_load_from_cache  # slow to import
@@ -51,25 +58,50 @@ class Repository:
 
     def download(self, file: str, again: bool = False, into: Path | None = None) -> Path:
         """To the hub's cache, or else ``into`` a folder."""
+        with self.downloading(file):
+            from huggingface_hub import hf_hub_download
+
+            path = hf_hub_download(
+                self.repo, file, revision=self.revision, force_download=again, local_dir=into
+            )
+            return Path(str(path))
+
+    @contextmanager
+    def downloading(self, file: str) -> Iterator[None]:
+        """Around any download: refuses it if it is not allowed, and explains its failure."""
         if not self.may_download:
             raise CheckpointError(
                 f"{self.repo} is not downloaded, and enable_external_access is off. "
                 f"Run `{self.command}` first."
             )
-        from huggingface_hub import constants, hf_hub_download
+        from huggingface_hub import constants
         from huggingface_hub.errors import RemoteEntryNotFoundError
 
         constants.HF_HUB_DISABLE_TELEMETRY = True
         try:
-            path = hf_hub_download(
-                self.repo, file, revision=self.revision, force_download=again, local_dir=into
-            )
-            return Path(str(path))
+            yield
         except RemoteEntryNotFoundError as error:
             raise NotInRepoError(f"hf://{self.repo}@{self.revision} has no {file}.") from error
         except Exception as error:  # the hub's, its HTTP client's and the disk's share no base
-            reason = " ".join(str(error.__cause__ or error).split())[:300]
-            raise CheckpointError(
-                f"Could not download {file} from {self.repo}: {reason.rstrip('.')}. "
-                f"With a network connection, run `{self.command}`."
-            ) from error
+            message = f"Could not download {file} from {self.repo}: {self._explain(error)}"
+            raise CheckpointError(message) from error
+
+    def _explain(self, error: BaseException) -> str:
+        """The reason, and what to do about it."""
+        from huggingface_hub import errors
+
+        # The hub's answer says more than the bare status that caused it. Its other errors, such as
+        # "cannot find the requested files in the local cache", say less than their cause.
+        if not isinstance(error, errors.HfHubHTTPError):
+            error = error.__cause__ or error
+        fix = f"To try again, run `{self.command}` in a terminal"
+        if isinstance(error, errors.RevisionNotFoundError):
+            fix = f"Name a branch, tag or commit that it has in place of '{self.revision}'"
+        elif isinstance(error, errors.GatedRepoError):
+            fix = (
+                f"Ask for access at https://huggingface.co/{self.repo}, log in with "
+                f"`hf auth login`, and run `{self.command}`"
+            )
+        elif isinstance(error, errors.RepositoryNotFoundError):
+            fix = "Check its name, or if it is private, log in with `hf auth login`"
+        return f"{' '.join(str(error).split())[:1000].rstrip('.')}. {fix}."

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +18,7 @@ from types import ModuleType
 
 from threadpoolctl import LibController, ThreadpoolController
 
+from tabfm_sql.runtime.environment import default_variable
 from tabfm_sql.runtime.progress import notify
 
 IS_MACOS = sys.platform == "darwin"
@@ -27,7 +29,9 @@ SPINS = "3000"
 
 @cache
 def import_torch() -> ModuleType:
-    torch = _import_with_short_spins("torch")
+    has_policy = "OMP_WAIT_POLICY" in os.environ
+    with nullcontext() if has_policy else default_variable("GOMP_SPINCOUNT", SPINS):
+        torch = import_module("torch")
     paths = [Path(runtime.filepath) for runtime in _clashing_runtimes()]
     if paths and not paths[0].is_relative_to(Path(torch.__path__[0]).resolve()):
         torch.set_num_threads(1)
@@ -65,17 +69,6 @@ def _import_after_torch(name: str) -> ModuleType:
     if IS_MACOS:
         import_torch()
     return import_module(name)
-
-
-def _import_with_short_spins(name: str) -> ModuleType:
-    """Leaves the environment as it was, and any choice that the user made there."""
-    if {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys():
-        return import_module(name)
-    os.environ["GOMP_SPINCOUNT"] = SPINS
-    try:
-        return import_module(name)
-    finally:
-        os.environ.pop("GOMP_SPINCOUNT", None)
 
 
 def _clashing_runtimes() -> list[LibController]:

@@ -17,7 +17,7 @@ from tabfm_sql.models.base import Model
 from tabfm_sql.models.classical.linear import LINEAR
 from tabfm_sql.models.classical.trees import CATBOOST, LIGHTGBM, XGBOOST
 from tabfm_sql.models.tabfm.model import TabFMModel
-from tabfm_sql.models.tabfm.sources import Folder, HubRepo, Source
+from tabfm_sql.models.tabfm.sources import TABFM_LICENSE, Folder, HubRepo, Source
 from tabfm_sql.names import quote_text, suggest
 
 GOOGLE_LICENSE = "Google's TabFM licence (non-commercial)"
@@ -36,7 +36,8 @@ TABFM_1_1 = TabFMModel(
     HubRepo(
         "google/tabfm-1.1.0-pytorch",
         "d7cfd3b8d184d7c8fed4210aeba9e1c967d45f2a",
-        restricted_as="tabfm-1.1",
+        known_as="tabfm-1.1",
+        restricted_as=TABFM_LICENSE,
         sizes={"classification": 820_550_772, "regression": 824_695_714},
     ),
     license=GOOGLE_LICENSE,
@@ -46,7 +47,8 @@ TABFM_1_0 = TabFMModel(
     HubRepo(
         "google/tabfm-1.0.0-pytorch",
         "77cb9cc1b4fd3a9c77fbb9552c218200bb4dab83",
-        restricted_as="tabfm-1.0",
+        known_as="tabfm-1.0",
+        restricted_as=TABFM_LICENSE,
         sizes={"classification": 6_557_888_408, "regression": 6_591_243_724},
     ),
     license=GOOGLE_LICENSE,

@@ -1,11 +1,12 @@
-"""TabPFN and TabICL, run by their own packages on weights that we fetch.
+"""TabPFN and TabICL, run by their own packages.
 
-Each package is handed a file that exists, so neither opens a connection of its own.
+The weights are downloaded first. Each estimator is handed that file, and opens no connection.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Prediction, Target
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.limits import MAX_CLASSES
+from tabfm_sql.models.adapters.tabpfn_hub import TabPFNRepository
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.estimator import EstimatorPredictor, is_installed, require_extra, small_seed
 from tabfm_sql.models.hub import Repository
@@ -24,10 +26,11 @@ from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.matrices import Native
 from tabfm_sql.models.openmp import import_torch, limit_this_thread
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.environment import default_variable
 from tabfm_sql.runtime.files import Stamp, file_sha256, file_stamp
 from tabfm_sql.runtime.fork import ProcessLock
 
-HEAD_CLASSES = 10  # which the checkpoints of both packages tell apart in one pass
+TABICL_HEAD_CLASSES = 10  # which its checkpoint tells apart in one pass
 
 
 class Weights(NamedTuple):
@@ -42,7 +45,7 @@ class PackagedModel(Model):
     classifier: str  # the files; their names carry a date, and so pin the weights
     regressor: str
     build: Callable[..., Any]
-    max_classes: int
+    max_classes: Callable[[Weights, str, bool], int]  # given the device, and whether it is fp32
     license: str
     max_context: int = 10_000
 
@@ -77,34 +80,39 @@ class PackagedModel(Model):
             self.source.accept_license()
         self.source.check_license()
         tasks = {path: each for each, path in self.paths.items() if task in (None, each)}
-        return (self._weights(each, again).path for each in tasks.values())
+        return (self._weights(each, again, may_prompt=True).path for each in tasks.values())
 
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
         import_torch()
         from tabfm_sql.models.tabfm.loading import choose_device
 
         limit_this_thread()
-        weights = self._weights(data.target.task)
+        weights, device = self._weights(data.target.task), str(choose_device())
+        is_exact = options.precision == "fp32"
         shared = {
             "n_estimators": options.members,
             "random_state": small_seed(options),
-            "device": str(choose_device()),
+            "device": device,
         }
 
         def fit(data: TrainingSet) -> Predictor:
-            read, is_exact = Native(data.inputs), options.precision == "fp32"
+            read = Native(data.inputs)
             with _one_pass_at_a_time:
                 estimator = self.build(weights, data.target, read, is_exact, **shared)
                 return _PackagedPredictor(estimator, read, data)
 
-        return fit_any_classes(fit, self.max_classes, data)
+        with _one_pass_at_a_time:
+            max_classes = self.max_classes(weights, device, is_exact)
+        return fit_any_classes(fit, max_classes, data)
 
-    def _weights(self, task: str, again: bool = False) -> Weights:
+    def _weights(self, task: str, again: bool = False, may_prompt: bool = False) -> Weights:
+        """Within a query, TabPFN's package must not open a browser or read the terminal."""
         from safetensors import SafetensorError, safe_open
 
         path = self.paths[task]
         if again or not path.exists():
-            self.source.download(path.name, again, into=path.parent)
+            with nullcontext() if may_prompt else default_variable("TABPFN_NO_BROWSER", "1"):
+                self.source.download(path.name, again, into=path.parent)
         try:  # both formats list their contents in a way that a cut file cannot satisfy
             with safe_open(path, "numpy") if path.suffix == ".safetensors" else ZipFile(path):
                 return Weights(path, file_stamp(path))
@@ -133,6 +141,8 @@ def _tabpfn(weights: Weights, target: Target, read: Native, is_exact: bool, **sh
     return (TabPFNClassifier if target.is_classification else TabPFNRegressor)(
         model_path=_tabpfn_network(weights, shared["device"], is_exact),
         categorical_features_indices=read.categories,
+        # By default it reads a declared category of over 30 levels as a number.
+        inference_config={"MAX_UNIQUE_FOR_CATEGORICAL_FEATURES": len(target)},
         fit_mode="fit_with_cache",
         ignore_pretraining_limits=True,  # max_context is the limit, on a CPU too
         inference_precision=torch.float32 if is_exact else "auto",
@@ -151,13 +161,17 @@ def _tabpfn_network(weights: Weights, device: str, is_exact: bool) -> Any:
     return ModelSpecs(network, architecture, inference)
 
 
+def _tabpfn_max_classes(weights: Weights, device: str, is_exact: bool) -> int:
+    return _tabpfn_network(weights, device, is_exact).inference_config.MAX_NUMBER_OF_CLASSES
+
+
 def _tabicl(weights: Weights, target: Target, read: Native, is_exact: bool, **shared: Any) -> Any:
     from tabicl import TabICLClassifier, TabICLRegressor
 
     return (TabICLClassifier if target.is_classification else TabICLRegressor)(
         model_path=weights.path,
         allow_auto_download=False,
-        kv_cache=target.outputs <= HEAD_CLASSES,  # it cannot keep a context of more classes
+        kv_cache=target.outputs <= TABICL_HEAD_CLASSES,  # it cannot keep a context of more classes
         use_amp=False if is_exact else "auto",
         **shared,
     )
@@ -165,11 +179,11 @@ def _tabicl(weights: Weights, target: Target, read: Native, is_exact: bool, **sh
 
 TABPFN = PackagedModel(
     "tabpfn",
-    Repository("Prior-Labs/tabpfn_3_5", "main", restricted_as="tabpfn"),
+    TabPFNRepository("Prior-Labs/tabpfn_3_5", "main", known_as="tabpfn", restricted_as="tabpfn"),
     classifier="tabpfn-v3.5-20260909.safetensors",
     regressor="tabpfn-v3.5-20260909.safetensors",
     build=_tabpfn,
-    max_classes=HEAD_CLASSES,
+    max_classes=_tabpfn_max_classes,
     license="Prior Labs' TabPFN-3.5 licence (non-commercial)",
 )
 TABICL = PackagedModel(
@@ -178,6 +192,6 @@ TABICL = PackagedModel(
     classifier="tabicl-classifier-v2-20260212.ckpt",
     regressor="tabicl-regressor-v2-20260212.ckpt",
     build=_tabicl,
-    max_classes=MAX_CLASSES,
+    max_classes=lambda *_: MAX_CLASSES,
     license="BSD-3-Clause",
 )

@@ -77,7 +77,7 @@ _notify_once = cache(notify)
 
 
 def _has_kernels(device: torch.device) -> bool:
-    """Machine code (sm) runs on later GPUs of its generation, and PTX (compute) on all later ones."""
+    """Machine code (sm) runs on later GPUs of its generation, and PTX (compute) on any later."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     gpu = torch.cuda.get_device_capability(device)
     return not built or any(  # a build for AMD's GPUs lists neither

@@ -14,6 +14,7 @@ from tabfm_sql.models.hub import NotInRepoError, Repository
 from tabfm_sql.names import quote_text
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+TABFM_LICENSE = "tabfm"  # its name in TABFM_SQL_ACCEPT_LICENSE
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class HubRepo(Repository):
             raise ArgumentError(
                 f"Write {quote_text(url)} as hf://owner/repo or hf://owner/repo@tag."
             )
-        return cls(match[1], match[2] or "main")
+        repo, revision = match[1], match[2] or "main"
+        if repo.lower().startswith("google/tabfm"):  # the hub ignores the case of a name
+            return cls(repo.lower(), revision, restricted_as=TABFM_LICENSE)
+        return cls(repo, revision)
 
     def local(self, task: str) -> Path | None:
         config, weights = (self.cached(f"{task}/{name}") for name in (CONFIG, WEIGHTS))
