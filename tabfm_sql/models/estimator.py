@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -12,10 +13,12 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import CLASSIFICATION, Prediction
 from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.openmp import limit_this_thread
 from tabfm_sql.options import Options
 
 # A tree library holds up to this many times what it writes out, most of it for small trees.
 NATIVE_EXPANSION = 6
+WITHOUT_EXTRA = {"xgboost": "xgboost>=3.1" if sys.platform == "darwin" else "xgboost-cpu>=3.1"}
 
 
 def small_seed(options: Options) -> int:
@@ -27,11 +30,12 @@ def is_installed(package: str) -> bool:
 
 
 def require_extra(package: str) -> None:
-    """A model, its package and the extra that installs it have one name."""
+    """A model, its package and the extra that installs it, if there is one, have one name."""
     if not is_installed(package):
+        install = WITHOUT_EXTRA.get(package, f"tabfm-sql[{package}]")
         raise ArgumentError(
             f"Model '{package}' needs a package that is not installed. "
-            f"Run `pip install 'tabfm-sql[{package}]'`."
+            f"Run `pip install '{install}'`."
         )
 
 
@@ -43,6 +47,7 @@ class EstimatorPredictor(Predictor):
     ) -> None:
         self.estimator, self.read = estimator, read
         self._task, self._scaler = data.target.task, data.target.scaler
+        limit_this_thread()
         estimator.fit(read(data.inputs), data.target.scaled(), **fit_arguments)
 
     @property
@@ -56,6 +61,7 @@ class EstimatorPredictor(Predictor):
             return 0
 
     def predict(self, inputs: Inputs) -> Prediction:
+        limit_this_thread()
         x, estimator = self.read(inputs), self.estimator
         found = estimator.predict_proba(x) if self._task == CLASSIFICATION else estimator.predict(x)
         values = np.asarray(found, np.float64).reshape(len(x), -1)
