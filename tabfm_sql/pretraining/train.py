@@ -24,6 +24,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from tabfm_sql.data.target import TASKS
+from tabfm_sql.models.tabfm.loading import choose_device
 from tabfm_sql.models.tabfm.network import TabFM
 from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS
 from tabfm_sql.pretraining.batches import LANES, Batch, Plan, Steps
@@ -96,9 +97,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pause-at", type=int, help="stop after this step, to resume later")
     parser.add_argument("--minutes", type=float, default=math.inf, help="or stop after this long")
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
-    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=choose_device().type)
     parser.add_argument("--workers", type=int, help="processes that make tables")
     args = parser.parse_args(argv)
     if args.steps < 2 * len(TASKS) + 1:
