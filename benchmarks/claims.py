@@ -113,7 +113,7 @@ CASES = {
 
 
 def measure(con, model: str, case: Case, seed: int) -> list[float]:
-    """The claimed error, the true one, the share covered, and each error by hand."""
+    """The claimed error, the true one, the least coverage of a class, and each error by hand."""
     context, query = case.make(seed)
     store(con, context=context, query=query)
     is_number = context["label"].dtype == float
@@ -135,7 +135,10 @@ def measure(con, model: str, case: Case, seed: int) -> list[float]:
         claimed = value(metric, "AI_EVALUATE", "context", **case.options)
     sides, promised = ("context", "query"), case.options | {"coverage": COVERAGE}
     true = value(error, "AI_PREDICT", *sides, **case.options)
-    covered = value(f"100 * avg(({covers})::INT)", "AI_PREDICT", *sides, **promised)
+    each_class = (
+        f"SELECT 100 * avg(({covers})::INT) FROM {call('AI_PREDICT', model, *sides, **promised)}"
+    )
+    [covered] = min(con.execute(each_class + ("" if is_number else " GROUP BY label")).fetchall())
     by_hand = [value(error, "AI_PREDICT", other, "query", group_by=[]) for other in case.by_hand]
     return [claimed, true, covered, *by_hand]
 

@@ -69,6 +69,9 @@ def test_what_counts_as_a_group(con):
     assert split_of(con, visits, group_by=[]) == "random"
     assert split_of(con, orders.rename(columns={"order_id": "ref"})) == "grouped by ref"
     assert split_of(con, scenarios.category_copies(0)[0]) == "grouped by copies of rows"
+    clinics = visits.assign(clinic_id=np.random.default_rng(0).integers(25, size=len(visits)))
+    assert split_of(con, clinics) == "grouped by patient_id"
+    assert split_of(con, clinics, exclude=["patient_id"]) == "grouped by age, height"
     dated = visits.assign(day=np.arange(len(visits)) % 8)
     assert split_of(con, dated, time_col="day") == "forward by day, grouped by patient_id"
 
@@ -109,7 +112,15 @@ def test_a_known_entity_gains_from_its_key_of_any_type(con, key):
         f"SELECT {key} AS patient_id, dose, label FROM {side}" for side in ("context", "query")
     ]
     assert np.std(predict(con, *sides, "linear") - query["label"]) < 0.7
+    ranked = con.sql(f"FROM {call('AI_IMPORTANCE', 'linear', sides[0])}").fetchall()
+    assert [(name, growth > 0.1) for name, growth, _ in ranked] == [
+        ("patient_id", True),
+        ("dose", True),
+    ]
     if "UUID" in key:  # which a query need not have
+        assert con.sql(
+            f"FROM {call('AI_EVALUATE', 'linear', sides[0], 'SELECT dose, label FROM query')}"
+        ).fetchall()
         assert (
             np.std(predict(con, sides[0], "SELECT dose FROM query", "linear") - query["label"])
             > 1.5

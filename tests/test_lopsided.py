@@ -104,7 +104,7 @@ def test_reasons_are_always_about_the_positive_class(con):
 def test_a_likely_leak_and_few_positives_are_pointed_out(con, caplog):
     rows = "SELECT sin(range) AS x, range < 12 AS label, label::INT AS refund FROM range(90)"
     [row] = evaluate(con, rows)
-    assert [any(word in each for each in row["warnings"]) for word in ('"refund"', "Only 12")] == [
+    assert [any(word in each for each in row["warnings"]) for word in ('"refund"', "only 12")] == [
         True
     ] * 2
     predict(con, rows, rows, "linear")
@@ -163,3 +163,11 @@ def test_a_bounded_scale_stays_bounded(con, label, low, high):
         max(greatest(predicted_label_upper, predicted_label_quantiles[0.99]))
         FROM {sql}""").fetchall()
     assert low <= least and most == high
+
+
+def test_one_mistyped_label_does_not_scale_the_others_up(con):
+    rows = """SELECT range / 30 AS x, if(range = 7, 5000, 10 * x + sin(range)) AS label
+              FROM range(300)"""
+    np.testing.assert_allclose(
+        predict(con, rows, "SELECT unnest([5, 8]) AS x", **ONE), [50, 80], rtol=0.12
+    )

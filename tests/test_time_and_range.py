@@ -154,6 +154,8 @@ def test_the_folds_allow_for_the_horizon(con):
     assert con.sql(sql.format("")).fetchall() == [(100, pytest.approx(40))]
     assert con.sql(sql.format(", horizon := 11")).fetchall() == [(100, pytest.approx(45))]
     refused(con, sql.format(", horizon := 200"), "horizon apart")
+    too_long = call("AI_PREDICT", "linear", "c", "c", time_col="n", horizon=200, coverage=0.9)
+    refused(con, too_long, "longer than the horizon")
     refused(con, sql.format(", horizon := INTERVAL 3 DAYS"), "horizon is an INTERVAL")
     for bad in ("-1", "'soon'", "NULL", "'1 day''; DROP TABLE c; --'"):
         refused(con, sql.format(f", horizon := {bad}"), "horizon must be")
@@ -183,3 +185,18 @@ def test_no_usable_partition_is_an_error_and_a_new_tenant_is_null(con):
         con, rows("range"), "SELECT 7 AS tenant, 1 AS x", "linear", partition_by="tenant"
     )
     assert np.isnan(found).all()
+
+
+def test_an_evenly_spread_number_that_is_no_counter_still_counts_past_its_range(con):
+    rows = """SELECT 18 + range % 48 AS age, range // 48 % 2 AS s,
+              (age - 42.0) * (2 * s - 1) AS label FROM range(192)"""
+    last, past = predict(con, rows, "SELECT unnest([65, 66]) AS age, 1 AS s", **ONE)
+    assert past == pytest.approx(last, abs=1) and last > 20
+
+
+def test_a_price_list_is_no_scale_with_an_end(con):
+    rows = "SELECT 1 + range % 6 AS seats, 10.0 * seats AS label FROM range(60)"
+    sql = call(
+        "AI_PREDICT", "tabfm-mini", rows, "SELECT 10 AS seats, 100 AS label", coverage=0.9, **ONE
+    )
+    assert con.sql(f"SELECT {COVERED} FROM {sql}").fetchall() == [(1,)]

@@ -85,6 +85,12 @@ class Pool:
     def target(self) -> Target:
         return self.labels.target
 
+    def guess(self, rows: int) -> Floats:
+        """The classes' shares, or the mean, for that many rows: a prediction from no feature."""
+        target = self.target
+        labels = target.matrix() if target.is_classification else target.values[:, None]
+        return np.tile(self.weight / self.weight.sum() @ labels, (rows, 1))
+
     def take(self, rows: Ints) -> Pool:
         per_row = (self.position[rows], self.weight[rows], self.time[rows], self.known_at[rows])
         return Pool(self.frame.take(rows), *per_row, self.options, self.task)

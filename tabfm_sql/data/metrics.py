@@ -54,6 +54,8 @@ def score(
                     [metrics.average_precision_score(*each, **by) for each in ranked]
                 ),
             }
+            if positive is not None and positive not in y:  # there was nothing to catch
+                del found["recall"], found["f1_score"]
     return {name: float(value) for name, value in found.items() if np.isfinite(value)}
 
 

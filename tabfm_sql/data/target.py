@@ -11,7 +11,8 @@ import numpy as np
 from tabfm_sql.data.arrays import Flags, Floats, Ints
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
-MIN_ROWS_AT_END, MIN_SHARE_AT_END, MAX_STEPS = 3, 0.005, 12
+MIN_ROWS_AT_END, MIN_SHARE_AT_END = 3, 0.005
+MAX_STEPS, MAX_RATING = 12, 10
 
 
 class TargetScaler(NamedTuple):
@@ -27,7 +28,7 @@ class TargetScaler(NamedTuple):
         return cls(float((values / unit).mean() * unit), float((values / unit).std() * unit) or 1.0)
 
     def transform(self, values: Floats) -> Floats:
-        return (values - self.centre) / self.spread
+        return (values / 2 - self.centre / 2) / (self.spread / 2)  # halved, so as not to overflow
 
     def inverse(self, scaled: Floats) -> Floats:
         return scaled * self.spread + self.centre
@@ -66,26 +67,31 @@ class Target:
     def bounds(self) -> tuple[float, float]:
         """What no prediction should pass: zero if the labels have one sign, and a scale's ends.
 
-        The highest or lowest label is such an end if several rows have it, and the scale has few
-        steps, as ratings from 1 to 5 do, or rows pile up there, as scores do at 100.
+        The highest or lowest label is such an end if rows pile up there, as scores do at 100, or if
+        the labels are ratings: whole or half points from 0, 1 or the opposite of the highest.
         """
         values, counts = np.unique(self.values, return_counts=True)
+        low, high = values[0], values[-1]
+        is_rating = high <= MAX_RATING and low in (0, 1, -high) and not (values % 0.5).any()
         at_end = max(MIN_ROWS_AT_END, MIN_SHARE_AT_END * len(self))
-        if len(values) > MAX_STEPS:
+        if not is_rating:
             at_end = max(at_end, 2 * float(np.median(counts)))
-        low = values[0] if counts[0] >= at_end else 0 if values[0] >= 0 else -np.inf
-        high = values[-1] if counts[-1] >= at_end else 0 if values[-1] <= 0 else np.inf
+        low = low if counts[0] >= at_end else 0 if low >= 0 else -np.inf
+        high = high if counts[-1] >= at_end else 0 if high <= 0 else np.inf
         return float(low), float(high)
 
     @property
     def likely_bounds(self) -> tuple[float, float]:
-        """Also 1 or 100, for labels that fill most of the way from 0 to it, as shares do.
+        """These hold for rows like the context's, but a trend may carry on past them.
 
-        They hold for rows like the context's. A trend may carry on past them.
+        They are also the ends of any scale of a few steps, and 1 or 100 for labels that fill most
+        of the way from 0 to it, as shares do.
         """
-        low, high = self.bounds
+        (low, high), values = self.bounds, np.unique(self.values)
+        if len(values) <= MAX_STEPS and len(self) >= MIN_ROWS_AT_END * len(values):
+            return float(values[0]), float(values[-1])
         for end in (1, 100):
-            if low >= 0 and 0.9 * end <= self.values.max() <= end:
+            if low >= 0 and 0.9 * end <= values[-1] <= end:
                 high = min(high, end)
         return low, high
 

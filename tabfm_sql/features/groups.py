@@ -4,7 +4,7 @@ A model that is tested on another row of an entity that it has read seems far be
 Rows that are merely alike, as in a table of a few categories, are no group: new rows will match
 them too. At most one grouping is found, in this order:
 
-1. A repeating column that is named like an id.
+1. A repeating column that is named like an id, unless the rows of 2 or 3 agree far more.
 2. Columns that together identify an entity, or one that fixes the label or other columns. The rows
    of one entity must agree on the label more than those of two similar entities do.
 3. Copies of whole rows, as a join makes.
@@ -29,6 +29,7 @@ MIN_REPEATED = 0.8  # the share of rows that are not alone in their group, witho
 MIN_COPIES = 0.05  # the share of rows; fewer bend no result
 BEYOND_CHANCE = 4  # times as many equal pairs as the columns' own repeats would make
 MAX_DISAGREEMENT = 0.1  # equal features with different labels, for each copy
+CLEARLY_CLOSER = 0.7  # one distance between labels as a share of another
 ANCHORS, MAX_COLUMNS, SEARCHED_ROWS = 3, 40, 4000  # that the search for columns looks at
 
 
@@ -43,18 +44,24 @@ class Grouping:
 def find_grouping(roles: dict[Column, Role], target: Target) -> Grouping | None:
     if len(target) < 2 * MIN_GROUPS:
         return None
-    if key := _best_id(roles, target):
-        return Grouping((key.key,), is_key=True, is_named=True)
     used = {column: role for column, role in roles.items() if role.name != LEFT_OUT}
     codes = {column: value_codes(column) for column in used}
-    entities, copies = _identifying_columns(codes, used, target), _copies(codes, target)
-    if entities and copies:  # some of a copy's columns identify it too, and are no more than that
-        sizes = [
-            _count(_combined(*(codes[c] for c in codes if c.key in each.columns)))
-            for each in (entities, copies)
-        ]
-        return copies if sizes[0] > 0.9 * sizes[1] else entities
-    return entities or copies
+    key, distance = _best_id(roles, target)
+    by_key = Grouping((key.key,), is_key=True, is_named=True) if key else None
+    if distance < MAX_DISAGREEMENT:
+        return by_key
+
+    def entities_of(grouping: Grouping) -> Ints:
+        return _combined(*(codes[column] for column in codes if column.key in grouping.columns))
+
+    found, copies = _identifying_columns(codes, used, target), _copies(codes, target)
+    # Some of a copy's columns identify it too, and then they are no more than that.
+    if copies and (not found or _count(entities_of(found)) > 0.9 * _count(entities_of(copies))):
+        found = copies
+    # An id may be only a foreign key, such as the clinic's beside a patient who has none.
+    if found and label_distances(entities_of(found), target).mean() < CLEARLY_CLOSER * distance:
+        return found
+    return by_key
 
 
 def named_grouping(columns: list[Column], roles: dict[Column, Role]) -> Grouping | None:
@@ -114,17 +121,14 @@ def _count(codes: Ints) -> int:
     return int(np.count_nonzero(np.bincount(codes)))
 
 
-def _best_id(roles: dict[Column, Role], target: Target) -> Column | None:
-    """Of several, the one whose rows agree most on the label."""
-    disagreement = {}
+def _best_id(roles: dict[Column, Role], target: Target) -> tuple[Column | None, float]:
+    """The one whose rows agree most on the label, and the mean of their `label_distances`."""
+    distances = {}
     for column in filter(is_id, roles):
-        codes, filled = (
-            entity_codes([column], is_named=True),
-            len(target) - column.values.null_count,
-        )
-        if MIN_GROUPS <= _count(codes) - column.values.null_count < NEARLY_UNIQUE * filled:
-            disagreement[column] = label_distances(codes, target).mean()
-    return min(disagreement, key=disagreement.__getitem__, default=None)
+        codes, nulls = entity_codes([column], is_named=True), column.values.null_count
+        if MIN_GROUPS <= _count(codes) - nulls < NEARLY_UNIQUE * (len(target) - nulls):
+            distances[column] = float(label_distances(codes, target).mean())
+    return min(distances.items(), key=lambda item: item[1], default=(None, np.inf))
 
 
 def label_distances(groups: Ints, target: Target) -> Floats:
@@ -177,6 +181,7 @@ def _fixed_together(
     for column in (column for column in codes if column is not anchor):
         joint = _combined(current, codes[column][rows])
         kept = _equal_pairs(joint) / (pairs or 1)
+        # Half as many again as chance keeps, or where chance keeps most, three in four of the rest.
         is_fixed = kept > min(1.5 * chance[column], (3 + chance[column]) / 4)
         if is_fixed and (still := _repeated(joint)) >= max(0.9 * repeated, MIN_REPEATED):
             columns.append(column)
@@ -200,10 +205,12 @@ def _is_entity(
     if not (is_beyond_chance or fixes_label or _is_measured_finely(anchor, roles[anchor])):
         return False
     between = _distances(target, *_similar_entities(found, roles))
+    # The gap must be clear, large enough to matter, and more than sampling error. An entity that
+    # has only one label needs less proof.
     errors_needed = 1.5 if within.mean() < MAX_DISAGREEMENT else 3
     gap = between.mean() - within.mean()
     error = np.sqrt(between.var() / len(between) + within.var() / len(within))
-    return bool(gap > max(0.15, 0.3 * between.mean(), errors_needed * error))
+    return bool(gap > max(0.15, (1 - CLEARLY_CLOSER) * between.mean(), errors_needed * error))
 
 
 def _is_measured_finely(column: Column, role: Role) -> bool:

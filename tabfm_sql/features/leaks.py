@@ -37,8 +37,9 @@ def find_leaks(plan: ColumnPlan, data: TrainingSet) -> dict[ColumnKey, bool]:
 
 
 def leak_warning(columns: list[str]) -> str:
+    names = columns[0] if len(columns) == 1 else f"Each of {', '.join(columns[:5])}"
     return (
-        f"{', '.join(columns[:5])} predicts the label almost perfectly by itself. If it is not "
+        f"{names} predicts the label almost perfectly by itself. If it is not "
         "known at the time of a prediction, it is a leak: exclude it."
     )
 

@@ -15,7 +15,7 @@ from tabfm_sql.data.target import Target
 from tabfm_sql.errors import LimitError, NothingToLearnError
 from tabfm_sql.features.encoders import Encoder
 from tabfm_sql.features.roles import LEFT_OUT, Role, choose_role
-from tabfm_sql.features.target_encoding import FOLDS, TargetEncoding, beats_chance
+from tabfm_sql.features.target_encoding import ENCODING_FOLDS, TargetEncoding, beats_chance
 from tabfm_sql.limits import MAX_FEATURES
 from tabfm_sql.names import fold
 from tabfm_sql.options import Options, sql_value
@@ -94,11 +94,11 @@ class ColumnPlan:
                 f"{context.rows:,} rows and {target.outputs:,} classes",
                 "Lower max_context, or exclude some of them",
             )
-            splits, targets = splitter.cover(context.rows, FOLDS, seed), target.matrix()
+            splits, targets = splitter.cover(context.rows, ENCODING_FOLDS, seed), target.matrix()
             for key, encoding in self._encodings:
                 check_cancelled()
                 found.append(encoding.fit(context.columns[key], targets, splits))
-            # Of a group's rows, which are no independent evidence, one that has an estimate.
+            # The rows of a group agree by nature, so only one tested row of each is judged.
             tested = np.sort(np.concatenate([np.zeros(0, int), *(test for _, test in splits)]))
             first = tested[splitter.take(tested).distinct_groups(len(tested))[0]]
             self._trusted = [

@@ -18,7 +18,7 @@ from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
 from tabfm_sql.features.text.spelling import plain
 from tabfm_sql.runtime.cancellation import check_cancelled
 
-FOLDS = 10
+ENCODING_FOLDS = 10
 SMOOTHING = 2.0  # rows' worth of the overall mean in each category's estimate
 MAX_NGRAMS = 2048
 RIDGE_PENALTY = 0.5

@@ -13,7 +13,7 @@ from tabfm_sql.context.selection import NEAREST, Support
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import Prediction
-from tabfm_sql.models.base import CandidateScore, Fit, Predictor
+from tabfm_sql.models.base import Average, CandidateScore, Fit, Predictor
 from tabfm_sql.models.subset import SubsetPredictor, class_shares
 from tabfm_sql.runtime.cache import Cache
 from tabfm_sql.runtime.progress import set_stage
@@ -49,8 +49,7 @@ class Contexts(Predictor):
 
     def predict(self, inputs: Inputs) -> Prediction:
         if self.router is None:
-            each = [predictor.predict(inputs) for predictor in self.predictors]
-            return Prediction(each[0].task, np.mean([one.values for one in each], axis=0))
+            return Average(self.predictors).predict(inputs)
         route = self.router(inputs.x)
         rows = {int(number): np.flatnonzero(route == number) for number in np.unique(route)}
         each = [self.predictors[number].predict(inputs.take(at)) for number, at in rows.items()]

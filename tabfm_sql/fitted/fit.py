@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +18,7 @@ from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.target import align_classes
 from tabfm_sql.errors import NothingToLearnError
 from tabfm_sql.features.groups import Grouping
+from tabfm_sql.features.roles import is_uuid
 from tabfm_sql.fitted.contexts import CachedPredictor, plan_contexts
 from tabfm_sql.fitted.explanation import Explainer, feature_names
 from tabfm_sql.fitted.held_out import check_size, hold_out
@@ -58,12 +59,22 @@ class Fitter:
         self.structure = Structure(pool, grouping)
         self.structure.check_usable()
         plan = self.structure.plan(Regime())
-        self.columns: list[Column] = plan.columns  # that a query needs, as do the entities'
+        self._columns = plan.columns
         self.names = feature_names(plan, "explain") if options.explain else plan.names
         _check_options(support)
         self._key = cache_key
         self._models = Cache() if cache_key is None else FITTED_MODELS
         self._predictors = PREDICTORS if shares_predictors else Cache()
+
+    def columns_for(self, query_has: Callable[[str], bool]) -> list[Column]:
+        """The context's columns that a query must have too."""
+        key, entities = self.structure.key, self.structure.entities
+        if entities and self.support.pool.options.group_by:
+            return [*self._columns, *entities.columns]
+        if key and not query_has(key.name) and is_uuid(key):
+            # Such a key is no feature in itself. Without it, every row is of a new entity.
+            return [column for column in self._columns if column.key != key.key]
+        return self._columns
 
     def route(self, query: Frame) -> dict[Regime, Ints]:
         """The rows that each fitted model answers for."""
@@ -132,7 +143,7 @@ class Fitter:
             try:
                 fold = Fitter(self.model, rest, self.structure.grouping)
             except NothingToLearnError:
-                values = np.tile(rest.pool.target.mean(), (len(test), 1))
+                values = rest.pool.guess(len(test))
             else:
                 own = regime._replace(is_new=regime.is_new and bool(fold.structure.grouping))
                 values = fold.fitted(own).predict(pool.frame.take(test)).values

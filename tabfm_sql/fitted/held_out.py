@@ -56,6 +56,11 @@ def hold_out(
         1 - (options.coverage or 0), *(min(q, 1 - q) for q in options.quantiles or [0.5])
     )
     enough = max(ENOUGH_ROWS, 20 / rarest_event)
+    if options.horizon and not data.splitter.split(target, FOLDS, options.seed):
+        raise DataError(
+            "No label of the context was known before another row's time, so errors on later rows "
+            "cannot be measured. Pass a history that is longer than the horizon."
+        )
     every = data.splitter.split_somehow(target, FOLDS, options.seed)
     if known is not None:
         every = known_only(every, known) or every

@@ -88,7 +88,9 @@ class _BeyondRange:
 
         ``moved(rows, other)`` is how far those rows' predictions lie from those of other inputs.
         """
-        excess = (np.abs(self._ranges.excess(inputs)) - self._tested).clip(0, 1e100)
+        excess = np.abs(self._ranges.excess(inputs)).clip(max=1e100)
+        # What the held-out errors allow for counts nothing, and all of it counts soon after that.
+        excess = np.minimum(excess, 3 * (excess - 0.9 * self._tested)).clip(0)
         factor = 1 + GROWTH * (excess * self._per_spread).max(1, initial=0).clip(max=1e6)
         trend = (excess @ self._slopes).clip(max=1e6)
         if len(rows := np.flatnonzero(trend)):

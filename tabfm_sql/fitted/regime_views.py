@@ -37,6 +37,9 @@ def with_views(
 def _views_of_time(structure: Structure, data: TrainingSet, plan: ColumnPlan) -> list[View]:
     is_clock, grows = structure.clock_columns(plan)
     views = [View("without time", ~is_clock)]
+    if not structure.is_dated:
+        # A counter by itself may be an age or a size after all, so it stays unless it does harm.
+        return [View("with the trend", np.ones(len(grows), bool)), *views]
     explained = _explained_by(data, np.flatnonzero(is_clock))
     if not explained:
         return views
@@ -64,7 +67,7 @@ def _views_of_entities(
         thinned = []
     # Where a group has one label, its further rows add little, and one row is the safest view.
     ordered = [*thinned, *views] if distances.mean() < 0.1 else [*views, *thinned]
-    return ordered + without * bool(is_fixed.any())
+    return [*ordered, *without] if is_fixed.any() else ordered
 
 
 def _explained_by(data: TrainingSet, columns: Ints) -> float:

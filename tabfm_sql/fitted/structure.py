@@ -7,6 +7,7 @@ regime has a fitted model of its own, validated on rows that are held out in the
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from tabfm_sql.features.leaks import find_leaks
 from tabfm_sql.features.plan import ColumnPlan, check_usable, read_roles, time_is_no_feature
 from tabfm_sql.features.roles import LEFT_OUT, Role, entity_role
 
-FIND = Grouping(())  # in place of a grouping, to have it found
+FIND = Grouping(())  # passed in place of a grouping, it has one looked for; None stands for none
 DATE_ITSELF, WEEKDAY = 0, 4  # among the columns that a date becomes
 
 
@@ -91,10 +92,15 @@ class Structure:
         is_new = np.full(query.rows, self.entities is not None)
         if self.entities and all(column.key in query.columns for column in self.entities.columns):
             is_new = ~self.entities(query)
-        both = 2 * is_new + is_later(self.clocks if minds_time else [], query)
-        return {
-            Regime(bool(n // 2), bool(n % 2)): np.flatnonzero(both == n) for n in np.unique(both)
-        }
+        later = is_later(self.clocks if minds_time else [], query)
+        regimes = (Regime(*flags) for flags in product((False, True), repeat=2))
+        rows = {r: np.flatnonzero((is_new == r.is_new) & (later == r.is_later)) for r in regimes}
+        return {regime: at for regime, at in rows.items() if len(at)}
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether the rows surely have an order in time, which a counter alone only suggests."""
+        return bool(self._pool.options.time_col) or any(clock.is_date for clock in self.clocks)
 
     def splitter(self, regime: Regime) -> Splitter:
         pool, groups = self._pool, self.groups if regime.is_new else None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import Prediction
@@ -91,3 +93,15 @@ class Model(Shared, ABC):
     def on(self, backend: Any) -> Self:
         """The same model, with its TabFM network, if it has one, on a `tabfm.backend.Backend`."""
         return self
+
+
+class Average(Predictor):
+    def __init__(self, predictors: Sequence[Predictor]) -> None:
+        self._predictors = predictors
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        each = [predictor.predict(inputs) for predictor in self._predictors]
+        return Prediction(each[0].task, np.mean([one.values for one in each], axis=0))
+
+    def scores(self) -> list[CandidateScore]:
+        return self._predictors[0].scores()

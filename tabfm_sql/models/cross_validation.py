@@ -16,7 +16,7 @@ from tabfm_sql.models.base import Fit, Predictor
 from tabfm_sql.models.subset import SubsetPredictor
 from tabfm_sql.runtime.cancellation import check_cancelled
 
-ENOUGH_ROWS = 1500  # once this many are scored, the remaining folds are not
+SCORED_ROWS = 1500  # once this many are scored, the remaining folds are not
 MAX_FOLD_ROWS = 4000  # that are scored in one fold
 FORWARD_FOLDS = 4
 
@@ -34,7 +34,7 @@ class CrossValidation:
         if data.splitter.time is not None:
             # The latest periods are most like the query's, and the first has least to learn from.
             self.splits = self.splits[::-1][:FORWARD_FOLDS]
-        needed = -(-ENOUGH_ROWS // len(self.splits[0].test))
+        needed = -(-SCORED_ROWS // len(self.splits[0].test))
         if every_period and data.splitter.time is not None:
             needed = len(self.splits)
         # The first splits, with those of their test rows that are scored.

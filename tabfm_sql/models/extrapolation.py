@@ -24,6 +24,7 @@ MARGIN, WORTH_ASKING = 2.0, 0.05
 # At the end of a long tail, as of incomes, a value past the range is an outlier and no next step.
 LONG_TAIL = 0.7  # skewness
 SKEWED = 3  # the skewness from which a total is corrected
+STRAY = 10  # times as far from the median as any other label
 TOTAL_ROWS = 2048  # that are predicted for that
 
 
@@ -37,7 +38,7 @@ class Guarded(Predictor):
             return
         self._bounds, self._likely_bounds = target.bounds, target.likely_bounds
         self._factor, self._shift = 1.0, 0.0
-        if abs(target.skewness) > SKEWED:
+        if abs(target.skewness) > SKEWED and not _has_a_stray(target.values):
             self._correct_total(data)
         self._trends = _Trends(data) if extends_trends and len(data) >= MIN_TREND_ROWS else None
 
@@ -74,6 +75,12 @@ class Guarded(Predictor):
         if has_one_sign and mean:
             self._factor = float(np.clip(wanted / mean, 1 / 4, 4))
         self._shift = wanted - self._factor * mean
+
+
+def _has_a_stray(labels: Floats) -> bool:
+    """Whether one label dwarfs all the others, as a typing error does. It is no total to match."""
+    second, largest = np.sort(np.abs(labels / 2 - np.median(labels / 2)))[-2:]
+    return bool(largest / STRAY > second)
 
 
 class _Trends:

@@ -13,10 +13,9 @@ from functools import partial
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats, rank_within
-from tabfm_sql.data.inputs import Inputs, TrainingSet, View
+from tabfm_sql.data.inputs import TrainingSet, View
 from tabfm_sql.data.metrics import row_errors
-from tabfm_sql.data.target import Prediction
-from tabfm_sql.models.base import CandidateScore, Fit, Predictor
+from tabfm_sql.models.base import Average, Fit, Predictor
 from tabfm_sql.models.cross_validation import CrossValidation
 from tabfm_sql.models.subset import SubsetPredictor
 from tabfm_sql.runtime.progress import set_stage
@@ -24,18 +23,6 @@ from tabfm_sql.runtime.progress import set_stage
 DRAWS = 3  # of one row for each group, whose predictions are averaged
 SCOUTED_ROWS = 30_000
 MIN_ROWS = 20
-
-
-class _Average(Predictor):
-    def __init__(self, predictors: list[Predictor]) -> None:
-        self._predictors = predictors
-
-    def predict(self, inputs: Inputs) -> Prediction:
-        each = [predictor.predict(inputs) for predictor in self._predictors]
-        return Prediction(each[0].task, np.mean([one.values for one in each], axis=0))
-
-    def scores(self) -> list[CandidateScore]:
-        return self._predictors[0].scores()
 
 
 def fit_best_views(fit: Fit, scout: Fit, seed: int, data: TrainingSet) -> Predictor:
@@ -50,7 +37,7 @@ def fit_best_views(fit: Fit, scout: Fit, seed: int, data: TrainingSet) -> Predic
         chosen = [views[at] for at in _best(held_out, cv)]
     else:
         chosen = [views[0]]
-    return _Average([_fit(fit, view, DRAWS, seed, data) for view in chosen])
+    return Average([_fit(fit, view, DRAWS, seed, data) for view in chosen])
 
 
 def _best(held_out: list[Floats], cv: CrossValidation) -> list[int]:
@@ -82,7 +69,7 @@ def _fit(fit: Fit, view: View, draws: int, seed: int, data: TrainingSet) -> Pred
         ]
         if _are_copies(data, samples[0], group):
             del samples[1:]
-    return _Average([SubsetPredictor(fit, data, rows, columns=columns) for rows in samples])
+    return Average([SubsetPredictor(fit, data, rows, columns=columns) for rows in samples])
 
 
 def _are_copies(data: TrainingSet, one_of_each: np.ndarray, group: np.ndarray) -> bool:

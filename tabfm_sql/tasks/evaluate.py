@@ -145,7 +145,9 @@ def _evaluate(model: Model, validation: Validation, positive: str | None) -> Row
             if len(train) > 20 and validation.is_whole_pool:  # not just a fold too small to vary
                 raise
             return _guess(classes, train, test)
-        test.frame.require(fitter.columns, "test table")
+        test.frame.require(
+            fitter.columns_for(lambda name: bool(test.frame.named(name))), "test table"
+        )
         values = fitter.predict(test.frame, classes)
         if not draw:
             regime = next(iter(fitter.route(test.frame.take(np.arange(1)))))
@@ -175,7 +177,7 @@ def _evaluate(model: Model, validation: Validation, positive: str | None) -> Row
     if "roc_auc" in row["baseline"]:  # the folds' priors differ a little, which ranks nothing
         unranked = metrics.score(np.ones_like(predicted), truth, weight, about)
         row["baseline"] |= {name: unranked[name] for name in ("roc_auc", "average_precision")}
-    row["warnings"] = [*validation.warnings, *[leak_warning(list(leaks))] * bool(leaks)]
+    row["warnings"] = [*validation.warnings, *([leak_warning(list(leaks))] if leaks else [])]
     if classes:
         row["by_class"] = metrics.by_class(predicted, truth, weight, classes)
     if about is not None:
@@ -184,8 +186,8 @@ def _evaluate(model: Model, validation: Validation, positive: str | None) -> Row
         row["thresholds"] = metrics.thresholds(predicted[:, about], is_positive, weight)
         if (count := int(is_positive.sum())) < FEW_POSITIVES:
             row["warnings"].append(
-                f"Only {count} of the tested rows are {quote_text(classes[about])}, which is too "
-                "few for steady figures about that class."
+                f"The tested rows have only {count} of the class {quote_text(classes[about])}, "
+                "which is too few for steady figures about it."
             )
     pictures = metrics.pictures(predicted, truth, weight, classes, about)
     return row | draws[0] | {"rows": len(truth), "pictures": json.dumps(pictures)}
@@ -208,9 +210,7 @@ def _as_predicted(pool: Pool, classes: list[str]) -> Floats:
 
 
 def _guess(classes: list[str], train: Pool, test: Pool) -> Floats:
-    """The classes' shares, or the mean, for every row."""
-    mean = train.weight / train.weight.sum() @ _as_predicted(train, classes)
-    return np.tile(mean, (len(test), 1))
+    return align_classes(train.guess(len(test)), train.labels.classes, classes)
 
 
 def _draw_support(model: Model, pool: Pool, draw: int) -> Support:

@@ -22,7 +22,7 @@ from tabfm_sql.models.base import Model
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.tasks.call import Call, Row
 
-FOLDS = 3
+THIRDS = 3  # folds
 TEST_ROWS, TEST_ROWS_IF_LOPSIDED = 300, 600  # of a fold
 RARE_SHARE = 0.05
 SHUFFLES = 4
@@ -36,37 +36,53 @@ def run(call: Call) -> list[Row]:
     return call.partitions.each(ranked)
 
 
-def _importances(model: Model, pool: Pool) -> Iterator[Row]:
+def _importances(model: Model, pool: Pool) -> list[Row]:
     """Each feature with the mean and deviation of the growth in log loss or RMSE.
 
-    Where there are groups, the held-out rows are of new entities.
+    Where there are groups, the held-out rows are of new entities. Only for their key, which says
+    nothing about a new one, are they of known entities.
     """
     pool = pool.with_frozen_readers()
-    structure, rng = Structure(pool), np.random.default_rng(pool.options.seed)
+    structure = Structure(pool)
     names = feature_names(structure.plan(Regime()), "AI_IMPORTANCE")
-    regime = Regime(is_new=structure.grouping is not None)
-    splits, most = structure.validation_splits(regime, FOLDS)[-1:], TEST_ROWS
-    if _is_lopsided(pool):  # then every row of the rare class is needed, and more of the others
-        splits, most = structure.validation_splits(regime, FOLDS), TEST_ROWS_IF_LOPSIDED
-    growth, total = {name: np.zeros(SHUFFLES) for name in names}, 0.0
+    growth = _measure(model, pool, structure, Regime(is_new=structure.grouping is not None), names)
+    if structure.key and structure.key.name in names:
+        growth |= _measure(model, pool, structure, Regime(), [structure.key.name])
+    unit = pool.target.scaler.spread
+    return [
+        {
+            "feature": name,
+            "importance": float(each.mean() * unit),
+            "importance_std": float(each.std(ddof=1) * unit),
+        }
+        for name, each in growth.items()
+    ]
+
+
+def _measure(
+    model: Model, pool: Pool, structure: Structure, regime: Regime, names: list[str]
+) -> dict[str, Floats]:
+    """The growth for each of the features and each shuffle, in deviations of a numeric label."""
+    splits, most = structure.validation_splits(regime, THIRDS), TEST_ROWS_IF_LOPSIDED
+    if not _is_lopsided(pool):  # else every row of the rare class is needed, and more of the others
+        splits, most = splits[-1:], TEST_ROWS
+    rng, total = np.random.default_rng(pool.options.seed), 0.0
+    growth = {name: np.zeros(SHUFFLES) for name in names}
     for train, fold in splits:
         test, weight = subsample_by_class(pool.target, pool.weight, fold, most, rng)
         if structure.splitter(regime).is_random:
             train = np.setdiff1d(np.arange(len(pool)), test)
         support = choose_support(pool.take(train), model, pool.options.seed)
-        fitter, rows = Fitter(model, support, structure.grouping), pool.take(test)
-        routes = fitter.route(rows.frame)
+        fitter = Fitter(model, support, structure.grouping)
+        routes = fitter.route(pool.frame.take(test))
         fitted = fitter.fitted(max(routes, key=lambda regime: len(routes[regime])))
         # A shuffled value comes from any row of the fold, whichever classes the test rows are of.
         donors = [rng.choice(fold, len(test), replace=False) for _ in range(SHUFFLES)]
         others = pool.frame.take(np.concatenate(donors))
-        for name, found in _growth(fitted, pool, test, weight, others):
+        for name, found in _growth(fitted, names, pool, test, weight, others):
             growth[name] += found * weight.sum()
         total += weight.sum()
-    unit = pool.target.scaler.spread / total
-    for name, each in growth.items():
-        mean, deviation = float(each.mean() * unit), float(each.std(ddof=1) * unit)
-        yield {"feature": name, "importance": mean, "importance_std": deviation}
+    return {name: each / total for name, each in growth.items()}
 
 
 def _is_lopsided(pool: Pool) -> bool:
@@ -75,9 +91,8 @@ def _is_lopsided(pool: Pool) -> bool:
 
 
 def _growth(
-    fitted: FittedModel, pool: Pool, test: Ints, weight: Floats, others: Frame
+    fitted: FittedModel, wanted: list[str], pool: Pool, test: Ints, weight: Floats, others: Frame
 ) -> Iterator[tuple[str, Floats]]:
-    """For each feature and shuffle, in deviations of a numeric label."""
     truth, unit, names = pool.target.take(test), pool.target.scaler.spread, fitted.plan.names
 
     def error(values: Floats) -> float:
@@ -89,6 +104,8 @@ def _growth(
     kept = inputs.take(np.tile(np.arange(len(test)), SHUFFLES))
     for feature, name in enumerate(names):
         check_cancelled()
+        if name not in wanted:
+            continue
         mixed = fitted.plan.mix(kept, shuffled, (np.arange(len(names)) != feature)[None])
         each = np.split(fitted.predict_inputs(mixed).values, SHUFFLES)
         yield name, np.array([error(values) - base for values in each])

@@ -17,7 +17,6 @@ from tabfm_sql.data.schema import Schema
 from tabfm_sql.data.target import Prediction
 from tabfm_sql.errors import DataError, NothingToLearnError
 from tabfm_sql.features.leaks import leak_warning
-from tabfm_sql.features.roles import is_uuid
 from tabfm_sql.fitted.fit import Fitter
 from tabfm_sql.fitted.model import FittedModel
 from tabfm_sql.fitted.partitioned import PartitionFitters
@@ -90,13 +89,9 @@ class _Scoring:
             raise NothingToLearnError(reasons[0])
 
     def _columns_to_read(self, fitter: Fitter) -> list[Column]:
-        columns, entities = fitter.columns, fitter.structure.entities
-        if entities and self._call.options.group_by:
-            self._require(entities.columns, "group_by lists")
-            columns = [*columns, *entities.columns]
-        elif (key := fitter.structure.key) and key.name not in self._query and is_uuid(key):
-            # Such a key is no feature of itself. Without it, every row is of a new entity.
-            columns = [column for column in columns if column.key != key.key]
+        columns = fitter.columns_for(self._query.__contains__)
+        if fitter.structure.entities and self._call.options.group_by:
+            self._require(fitter.structure.entities.columns, "group_by lists")
         self._require(columns, "is a feature of the context")
         return columns
 
