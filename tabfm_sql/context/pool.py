@@ -11,14 +11,11 @@ import numpy as np
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame
 from tabfm_sql.data.target import REGRESSION, Target
+from tabfm_sql.errors import DataError, NothingToLearnError, raise_together
 from tabfm_sql.features.inference import freeze_reader
-from tabfm_sql.features.labels import (
-    Labels,
-    check_no_total_row,
-    choose_task,
-    is_labelled,
-    label_column,
-)
+from tabfm_sql.features.label_checks import check_no_total_row
+from tabfm_sql.features.labels import Labels, choose_task, is_labelled, label_column
+from tabfm_sql.features.plan import try_roles
 from tabfm_sql.features.roles import is_key
 from tabfm_sql.names import fold
 from tabfm_sql.options import Options
@@ -48,16 +45,32 @@ class Pool:
 
     def labelled(self, is_checked: bool = False) -> Pool | None:
         """The rows that have a label, sorted and with their task. None if there are none."""
+        try:
+            return self._labelled(is_checked)
+        except NothingToLearnError:
+            raise
+        except DataError as error:  # with those of the features, which would come next
+            # What stands beside a label's number would be a feature that no query has.
+            error.fixes = [fix._replace(added=None) for fix in error.fixes]
+            _, refusals = try_roles(() if is_checked else self.features, self.options)
+            raise_together([error, *refusals.values()], is_of_context=not is_checked)
+            raise
+
+    def _labelled(self, is_checked: bool) -> Pool | None:
         label = label_column(self.frame, self.options.label_col, self.options.task)
         if label.is_empty:
             return None
         pool = self.updated([label])
         if label.values.null_count:
             pool = pool.take(np.flatnonzero(is_labelled(label)))
-        task = choose_task(pool.label, self.options.task, is_checked or pool.is_stored)
-        pool = replace(pool, task=task).take(pool.canonical_order())
+        pool = pool.take(pool.canonical_order())
+        task = choose_task(
+            pool.label, pool.features, self.options.task, is_checked or pool.is_stored
+        )
+        pool = replace(pool, task=task)
         if task == REGRESSION:
-            check_no_total_row(pool.label, pool.target.values, pool.features)
+            as_written = self.label  # which is text where pool.label has been parsed
+            check_no_total_row(as_written, pool.target.values, pool.features)
         return pool
 
     def __len__(self) -> int:

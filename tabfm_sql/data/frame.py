@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.errors import DataError
+from tabfm_sql.errors import DataError, Fix
 from tabfm_sql.names import fold, quote_name, quote_text
 
 ColumnKey = tuple[str | int, ...]  # the same for the same column on both sides
+TAG_SEPARATOR = "\x1f"
 
 
 class Kind(Enum):
@@ -29,7 +30,7 @@ class Kind(Enum):
     UUID = "string in the usual form"
     INSTANT = "float64 seconds since 1970 in UTC"
     DURATION = "float64 seconds"
-    OTHER = "int8 zeros, which tell only which rows are NULL"
+    OTHER = "int8 zeros, which tell only which rows are NULL; for a LIST of text, its tags joined"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +61,18 @@ class Column:
     def is_empty(self) -> bool:
         return bool(self.values.null_count == len(self.values))
 
+    @property
+    def has_tags(self) -> bool:
+        return self.kind is Kind.OTHER and bool(pa.types.is_large_string(self.values.type))
+
     def without_rows(self) -> Column:
         """Its name and type alone."""
         return replace(self, values=pa.nulls(0, self.values.type))
 
-    def refuse(self, cause: str, fix: str) -> DataError:
-        return DataError(f"Column {self.sql} {cause}. {fix}.")
+    def refuse(self, cause: str, advice: str, fix: Fix | None = None) -> DataError:
+        """A part of a STRUCT or an ARRAY cannot be replaced by itself, so it gets no ``fix``."""
+        fixes = [fix] if fix and (len(self.path) == 1 or fix.exclude) else []
+        return DataError(f"Column {self.sql} {cause}. {advice}.", fixes)
 
 
 @lru_cache(maxsize=1 << 14)  # every batch of query rows makes its columns anew
@@ -89,6 +96,7 @@ class Frame:
                 raise column.refuse(
                     f"is in the context, but the {side} has no such column, field or ARRAY size",
                     f"Add it, or write exclude := [{quote_text(column.name)}]",
+                    Fix(column.name, exclude=True),
                 )
 
     def updated(self, columns: Iterable[Column]) -> Frame:

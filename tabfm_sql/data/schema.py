@@ -59,8 +59,10 @@ class Schema:
         if len(self.names) == 1 and re.search("[,;\t|]", self.names[0]):
             return (
                 " DuckDB could not split this CSV, as happens when a line has another number of "
-                "fields. Mend it, or write 'FROM read_csv(''file.csv'', null_padding = true)'."
+                "fields. Pass its path, or read it with tabfm_read_csv, which names that line."
             )
+        if all(re.fullmatch(r"column\d+", name) for name in self.names):
+            return " These are DuckDB's names for the columns of a CSV without a header line."
         if len(self.names) == 1 or self.names[-1].startswith("column"):
-            return " To skip a CSV's title line, write 'FROM read_csv(''file.csv'', skip = 1)'."
+            return " If a CSV has a title above its header, pass its path, or use tabfm_read_csv."
         return ""

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats
-from tabfm_sql.data.frame import Column
-from tabfm_sql.features.readers import CategoryReader
+from tabfm_sql.data.frame import TAG_SEPARATOR, Column
+from tabfm_sql.features.readers import CategoryReader, counts_of, mismatch
+from tabfm_sql.features.text.spelling import plain
 
 Reader = Callable[[Column], Floats]
 
 DAY = 86_400
 OUTLIER_GAP = 100
+MAX_TAGS = 100
 
 
 class Encoder(Protocol):
@@ -53,10 +56,42 @@ class Category:
     role, width = "category", 1
 
     def __init__(self, read: CategoryReader) -> None:
-        self._read = read
+        self.read = read
 
     def __call__(self, column: Column) -> Floats:
-        return self._read(column)[:, None]
+        return self.read(column)[:, None]
+
+
+class Tags:
+    """For a LIST of text: a flag for each of the commonest tags, and how many tags a row has."""
+
+    role = "tags"
+
+    def __init__(self, column: Column) -> None:
+        self._context_type = column.sql_type
+        rows: Counter[str] = Counter()
+        sets = set()
+        for joined, count in counts_of(column.values).items():
+            sets.add(tags := self._split(joined))
+            rows.update(dict.fromkeys(sorted(tags), count))
+        repeated = sorted((tag for tag in rows if rows[tag] > 1), key=lambda t: (-rows[t], t))
+        self.tags, self.seen = repeated[:MAX_TAGS], len(rows)
+        self.varies = len(sets) + bool(column.values.null_count) > 1
+        self.width = len(self.tags) + 1
+
+    def __call__(self, column: Column) -> Floats:
+        if column.is_empty:
+            return np.full((len(column.values), self.width), np.nan)
+        if not column.has_tags:
+            raise mismatch(column, self._context_type)
+        encoded = column.values.dictionary_encode()
+        sets = map(self._split, encoded.dictionary.to_pylist())
+        table = [[*(tag in tags for tag in self.tags), len(tags)] for tags in sets]
+        return np.array([*table, [np.nan] * self.width])[np.asarray(encoded.indices.fill_null(-1))]
+
+    @staticmethod
+    def _split(joined: str) -> frozenset[str]:
+        return frozenset(map(plain, joined.split(TAG_SEPARATOR))) - {""}
 
 
 class Instant:

@@ -15,6 +15,7 @@ from tabfm_sql.errors import DataError
 from tabfm_sql.features.readers import InstantReader, NumberReader, counts_of
 from tabfm_sql.features.text import dates as text_dates
 from tabfm_sql.features.text import numbers as text_numbers
+from tabfm_sql.features.text.casts import refuse_dates, refuse_numbers, unclear_mark
 from tabfm_sql.features.text.spelling import holds_no_value, means_missing, plain
 from tabfm_sql.names import quote_text
 
@@ -87,9 +88,9 @@ def _date_reader(column: Column, dates: dict[str, text_dates.WrittenDate]) -> In
     day_first = any(date.month_first is None and date.day_first for date in dates.values())
     month_first = any(date.day_first is None and date.month_first for date in dates.values())
     if text_dates.may_be_year_first(dates):
-        raise column.refuse(
-            f"holds dates such as {quote_text(next(iter(dates)))}, whose year could be either end",
-            f"Say how to read it, as in try_strptime({column.sql}, '%y/%m/%d')",
+        shown = quote_text(next(iter(dates)))
+        raise refuse_dates(
+            column, f"holds dates such as {shown}, whose year could be either end", "ymd"
         )
     return InstantReader(column.sql_type, day_first if day_first != month_first else None)
 
@@ -109,21 +110,25 @@ def _number_reader(
         return None
     if whole and worded and len(units) > 2:
         return None  # codes with a letter, such as '1st' or the seat '12A'
+    measures = {cell.unit.lower() for cell in cells if cell.has_word} - {
+        *text_numbers.SCALES,
+        "cr",
+        "dr",
+    }
+    if measures and (len(units) > 1 or any(re.search(r"\d.*[^\W\d]", text) for text in odd)):
+        return None  # sizes in mixed units, such as '12 OZ' and '1.5 LB'
     if any(not cell.unit and cell.with_point != 0 for cell in cells):
         odd += [text for text, cell in numbers.items() if not text_numbers.is_optional(cell.unit)]
     if odd or len(units) > 1:
         cause = quote_text(odd[0][:40]) if odd else "the units " + " and ".join(units[:3])
-        raise column.refuse(
-            f"is text that is nearly all numbers, but also holds {cause}",
-            f"Convert it, as in TRY_CAST({column.sql} AS DOUBLE). {_to_keep_codes(column)}",
-        )
+        raise refuse_numbers(column, f"is text that is nearly all numbers, but also holds {cause}")
     point = any(cell.with_comma is None for cell in cells)
     comma = any(cell.with_point is None for cell in cells)
     mark = None if point == comma else "." if point else ","
     # Only '1.234' in every cell is read as DuckDB would: beside '180' or a currency, it is unclear.
     if mark is None and (point or units or any(cell.is_bare_whole for cell in cells)):
         for text in (text for text, cell in numbers.items() if cell.is_ambiguous):
-            raise text_numbers.unclear_mark(column, text)
+            raise unclear_mark(column, text)
     return NumberReader(column.sql_type, mark=mark, unit=units[0] if units else "")
 
 
@@ -132,18 +137,9 @@ def _refuse_other_spellings(column: Column, counts: dict[str, int]) -> None:
     amounts = _parse_nearly_all(counts, lambda text: _AMOUNT.fullmatch(text.strip()))
     around = Counter(match.groups() for match in amounts.values())
     if around and max(around.values()) >= NEARLY_ALL * len(amounts):
-        raise column.refuse(
-            f"holds numbers with text around them, such as {quote_text(next(iter(amounts)))}",
-            f"Take them out, as in TRY_CAST(regexp_extract({column.sql}, '-?[0-9][0-9.]*') AS "
-            f"DOUBLE). {_to_keep_codes(column)}",
-        )
+        shown = quote_text(next(iter(amounts)))
+        raise refuse_numbers(column, f"holds numbers with text around them, such as {shown}")
     some = dict(list(counts.items())[:: len(counts) // 200 + 1])
     if times := _parse_nearly_all(some, lambda text: text_dates.resembles_date(text) or None):
-        raise column.refuse(
-            f"holds dates or times in an unclear form, such as {quote_text(next(iter(times)))}",
-            f"Say how to read it with try_strptime({column.sql}, '...'). {_to_keep_codes(column)}",
-        )
-
-
-def _to_keep_codes(column: Column) -> str:
-    return f"If they are codes, write categorical := [{quote_text(column.name)}]"
+        shown = quote_text(next(iter(times)))
+        raise refuse_dates(column, f"holds dates or times in an unclear form, such as {shown}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +11,12 @@ import pyarrow.compute as pc
 from tabfm_sql.data.arrays import Flags, Floats
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Target
-from tabfm_sql.errors import LimitError, NothingToLearnError
+from tabfm_sql.errors import DataError, Fix, LimitError, NothingToLearnError, raise_together
 from tabfm_sql.features.inference import FEW_VALUES, infer_reader
-from tabfm_sql.features.readers import NUMERIC, NumberReader, counts_of
-from tabfm_sql.features.text.spelling import TRUTH, plain
+from tabfm_sql.features.label_checks import stray_classes
+from tabfm_sql.features.readers import NumberReader, counts_of
+from tabfm_sql.features.text.spelling import SHEET_ERRORS, TRUTH, plain
+from tabfm_sql.features.whole_numbers import holds_amounts, is_named_like_code
 from tabfm_sql.limits import MAX_CLASSES
 from tabfm_sql.names import quote_text
 from tabfm_sql.options import Options
@@ -40,15 +41,19 @@ def label_column(frame: Frame, name: str, task: str | None) -> Column:
             + (f" or date_diff('day', start, {column.sql})" if column.kind is Kind.INSTANT else ""),
         )
     if pa.types.is_floating(column.values.type) and pc.any(pc.is_inf(column.values)).as_py():
+        test = f"isfinite({column.sql})"
         raise column.refuse(
-            "is the label and holds infinity", f"Leave those rows out: WHERE isfinite({column.sql})"
+            "is the label and holds infinity",
+            f"Leave those rows out: WHERE {test}",
+            Fix(column.name, where=test),
         )
     if task == REGRESSION and column.kind in (Kind.TEXT, Kind.UUID) and not column.is_empty:
         read = infer_reader(column)
         parsed = (read if isinstance(read, NumberReader) else NumberReader("VARCHAR"))(column)
         return replace(column, kind=Kind.FRACTION, values=pa.array(parsed, from_pandas=True))
     if column.kind is Kind.TEXT:
-        blank = pc.equal(pc.utf8_trim_whitespace(column.values), "")
+        words = pc.ascii_lower(pc.utf8_trim_whitespace(column.values))
+        blank = pc.is_in(words, pa.array(["", *SHEET_ERRORS]))
         return replace(column, values=pc.if_else(blank, None, column.values))
     return column
 
@@ -57,7 +62,7 @@ def is_labelled(label: Column) -> Flags:
     return np.asarray(label.values.is_valid())
 
 
-def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
+def choose_task(label: Column, features: list[Column], task: str | None, is_checked: bool) -> str:
     """The task that ``label``, which has no NULL, poses. Refuses where it could be either.
 
     Test rows, and rows that AI_SUPPORT chose, come from a pool that has passed these checks
@@ -67,11 +72,14 @@ def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
         return REGRESSION
     rows, distinct = len(label.values), pc.count_distinct(label.values).as_py()
     if task is None and label.kind is Kind.INTEGER:
-        if 3 <= distinct <= MAX_CLASSES and distinct < rows / 2 and not is_checked:
+        may_be_codes = distinct < rows / 2 or is_named_like_code(label)
+        may_be_codes &= 3 <= distinct <= MAX_CLASSES and not is_checked
+        if may_be_codes and not holds_amounts(label, features):
             raise label.refuse(
                 f"is the label and holds {distinct:,} different whole numbers, "
                 "which could be amounts or codes",
                 _NAME_A_TASK,
+                Fix(label.name, option="task := 'classification'"),
             )
         if distinct != 2:
             return REGRESSION
@@ -80,7 +88,7 @@ def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
                 "holds codes too long for a DOUBLE", "Write task := 'classification'"
             )
     if task is None and label.sql_type == "VARCHAR" and not is_checked:
-        _check_text_classes(label, distinct)
+        _check_text_classes(label, features, distinct)
     if task is None and not is_checked and distinct == rows >= 8:
         raise NothingToLearnError(
             f"Column {label.sql} is the label and is different in every row, so it looks like an "
@@ -94,43 +102,19 @@ def choose_task(label: Column, task: str | None, is_checked: bool) -> str:
     return CLASSIFICATION
 
 
-def check_no_total_row(label: Column, amounts: Floats, others: list[Column]) -> None:
-    """A sheet's last line of sums would pass for one huge amount, and distort every prediction."""
-    row = int(np.abs(amounts).argmax())
-
-    def is_sum(values: Floats) -> bool:
-        shares = np.nan_to_num(values / (values[row] or np.nan))
-        return bool(np.count_nonzero(shares) > 4 and abs(shares.sum() - 2) < 1e-9)
-
-    if not is_sum(amounts):
-        return
-    # A few small counts can add up to the largest by chance, so those need a second sign.
-    is_unlikely = len(np.unique(amounts)) > 5 and (abs(amounts[row]) > 999 or (amounts % 1).any())
-    cells = (str(column.values[row]) for column in others if column.kind is Kind.TEXT)
-    numbers = (NumberReader("")(column) for column in others if column.kind in NUMERIC)
-    if is_unlikely or any(re.search(r"(?i)\btotal", c) for c in cells) or any(map(is_sum, numbers)):
-        raise label.refuse(
-            f"is the label, and its {amounts[row]:.12g} is the sum of all its other values, "
-            "as in a line of totals",
-            f"Leave that line out, as in WHERE {label.sql} <> {amounts[row]:.15g}",
-        )
-
-
-def _check_text_classes(label: Column, distinct: int) -> None:
-    if distinct > FEW_VALUES and isinstance(infer_reader(label), NumberReader):
-        raise label.refuse("is the label and holds numbers as text", _NAME_A_TASK)
-    spellings: dict[str, str] = {}
-    for text in counts_of(label.values) if distinct <= MAX_CLASSES else ():
-        other = spellings.setdefault(plain(text), text)
-        # Short codes, such as 'a' and 'A', may well differ by case alone.
-        if other != text and (
-            len(plain(text)) > 2 or other.strip() == text.strip() or distinct < 5
-        ):
-            raise label.refuse(
-                f"is the label and holds both {quote_text(other)} and {quote_text(text)}",
-                f"Write lower(trim({label.sql})) if they are one class, "
-                "or task := 'classification' if they are two",
-            )
+def _check_text_classes(label: Column, features: list[Column], distinct: int) -> None:
+    errors: list[DataError] = []
+    if distinct > FEW_VALUES:
+        try:
+            holds_numbers = isinstance(infer_reader(label), NumberReader)
+        except DataError as error:
+            errors, holds_numbers = [error], False
+        if holds_numbers:
+            fix = Fix(label.name, option="task := 'regression'")
+            errors = [label.refuse("is the label and holds numbers as text", _NAME_A_TASK, fix)]
+    if not errors and distinct <= MAX_CLASSES:
+        errors = list(stray_classes(label, features))
+    raise_together(errors, is_of_context=True)
 
 
 def choose_positive(label: Column, weight: Floats, options: Options) -> str | None:

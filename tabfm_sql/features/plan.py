@@ -12,7 +12,7 @@ from tabfm_sql.data.frame import Column, ColumnKey, Frame
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.splits import Splitter
 from tabfm_sql.data.target import Target
-from tabfm_sql.errors import LimitError, NothingToLearnError
+from tabfm_sql.errors import DataError, LimitError, NothingToLearnError, raise_together
 from tabfm_sql.features.encoders import Encoder
 from tabfm_sql.features.roles import LEFT_OUT, Role, choose_role
 from tabfm_sql.features.target_encoding import FOLDS, TargetEncoding, beats_chance
@@ -42,8 +42,23 @@ def check_width(count: int) -> None:
         )
 
 
+def try_roles(
+    columns: Iterable[Column], options: Options
+) -> tuple[dict[Column, Role], dict[Column, DataError]]:
+    """The role of each column that can be read, and the refusal of each other one."""
+    roles, refusals = {}, {}
+    for column in columns:
+        try:
+            roles[column] = role_of(column, options)
+        except DataError as error:
+            refusals[column] = error
+    return roles, refusals
+
+
 def read_roles(columns: Iterable[Column], options: Options) -> dict[Column, Role]:
-    return {column: role_of(column, options) for column in columns}
+    roles, refusals = try_roles(columns, options)
+    raise_together(list(refusals.values()), is_of_context=True)
+    return roles
 
 
 def check_usable(roles: dict[Column, Role], options: Options) -> None:

@@ -20,9 +20,10 @@ import pyarrow.compute as pc
 
 from tabfm_sql.data.arrays import Floats
 from tabfm_sql.data.frame import Column, Kind
-from tabfm_sql.errors import DataError
+from tabfm_sql.errors import DataError, Fix
 from tabfm_sql.features.text import dates as text_dates
 from tabfm_sql.features.text import numbers as text_numbers
+from tabfm_sql.features.text.casts import number_cast, refuse_dates, unclear_mark
 from tabfm_sql.features.text.spelling import TRUTH, holds_no_value, means_missing, plain
 from tabfm_sql.names import quote_text
 
@@ -99,9 +100,11 @@ class NumberReader:
             # Where the context is typed, an unknown word is more likely another coding than a gap.
             if means_missing(text) or (self.unit is not None and holds_no_value(text)):
                 return math.nan
+            value = number_cast(column, self.mark)
             raise column.refuse(
                 f"is read as numbers, but holds {shown}",
-                f"Correct it, or write TRY_CAST({column.sql} AS DOUBLE) to treat it as missing",
+                f"Correct it, or write {value}, with which a cell without digits is missing",
+                Fix(column.name, value),
             )
         units = {number.unit, self.unit or ""}
         agree = len(units) == 1 or ("" in units and all(map(text_numbers.is_optional, units)))
@@ -115,8 +118,9 @@ class NumberReader:
         # '1.234' is what DuckDB would read it as, unless the context writes decimals with a comma.
         mark = self.mark or ("," if number.with_point is None else ".")
         value = number.with_point if mark == "." else number.with_comma
-        if value is None or (not self.mark and number.is_ambiguous and "," in text):
-            raise text_numbers.unclear_mark(column, text)
+        is_unclear = "," in text or "INT" in self.context_type
+        if value is None or (not self.mark and number.is_ambiguous and is_unclear):
+            raise unclear_mark(column, text)
         return value - self.origin
 
 
@@ -141,9 +145,8 @@ class InstantReader:
         day_first = date.month_first is None if self.day_first is None else self.day_first
         seconds = date.day_first if day_first else date.month_first
         if seconds is None or (self.day_first is None and date.is_ambiguous):
-            raise column.refuse(
-                f"is read as dates, but {quote_text(text[:40])} is not clearly one",
-                text_dates.casts_to_write(column),
+            raise refuse_dates(
+                column, f"is read as dates, but {quote_text(text[:40])} is not clearly one"
             )
         return seconds
 
@@ -178,6 +181,13 @@ class CategoryReader:
         if not comparable or not self._numbers:
             raise mismatch(column, self._column_type)
         return map_distinct(column.values, lambda value: self._cast(value, column), UNKNOWN)
+
+    def has_seen_none(self, column: Column) -> bool:
+        """Whether the column has text, and the context has none of it in any spelling."""
+        if column.kind not in TEXTUAL or column.is_empty:
+            return False
+        texts = (text.as_py() for text in column.values.drop_null().unique())
+        return not any(self._respell(t) in self._values or self._code(t) != UNKNOWN for t in texts)
 
     def _respell(self, value: Any) -> Any:
         return self._commonest.get(plain(value), value) if self._commonest else value

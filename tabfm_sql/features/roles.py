@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tabfm_sql.data.frame import Column, Kind
+from tabfm_sql.errors import Fix
 from tabfm_sql.features import encoders
 from tabfm_sql.features.inference import infer_reader
 from tabfm_sql.features.readers import TEXTUAL, CategoryReader, InstantReader, NumberReader
@@ -89,10 +90,16 @@ def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
     """``listed`` and ``categorical`` say that the options of those names hold the column."""
     if column.is_empty:
         return Role(LEFT_OUT, "NULL in every row")
+    if column.has_tags:
+        tags = encoders.Tags(column)
+        if not tags.varies:
+            return Role(LEFT_OUT, "the same in every row")
+        return Role(tags.role, f"{len(tags.tags):,} of {tags.seen:,} different tags", tags)
     if column.kind is Kind.OTHER:
         raise column.refuse(
             f"is {column.sql_type[:60]}, which a model cannot read",
             f"Write exclude := [{quote_text(column.name)}], or select its parts as columns",
+            Fix(column.name, exclude=True),
         )
     if not (listed or categorical) and is_key(column):
         return Role(LEFT_OUT, "a key; name it in features or categorical to use it")

@@ -10,6 +10,16 @@ list_transform(
 CREATE OR REPLACE TEMP MACRO tabfm_sql_for(function_name, model, relations, options) AS
 tabfm_value(tabfm_plan(function_name, model, relations, options, $caller));
 
+-- A CSV as it is read when passed by path, for a SELECT that filters or mends it.
+CREATE OR REPLACE TEMP MACRO tabfm_read_csv(
+    path, label_col := NULL, time_col := NULL, as_text := NULL, encoding := NULL,
+    null_padding := false
+) AS TABLE
+FROM query(tabfm_value(tabfm_plan_csv({
+    path: path, label_col: label_col, time_col: time_col, as_text: as_text, encoding: encoding,
+    null_padding: null_padding
+}, $caller)));
+
 -- These types lose values, or change their layout with a setting, on the way into Arrow.
 CREATE OR REPLACE TEMP MACRO tabfm_row(r) AS
 replace_type(replace_type(replace_type(replace_type(replace_type(r,

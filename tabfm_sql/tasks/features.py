@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tabfm_sql.context.partitions import Key
 from tabfm_sql.context.pool import SUPPORT_COLUMNS, Pool
 from tabfm_sql.context.selection import choose_support
-from tabfm_sql.data.frame import Column
+from tabfm_sql.data.frame import Column, ColumnKey, Frame
 from tabfm_sql.errors import DataError
-from tabfm_sql.features.plan import role_of
+from tabfm_sql.features.plan import try_roles
 from tabfm_sql.features.roles import LEFT_OUT
 from tabfm_sql.fitted.structure import Regime, Structure
 from tabfm_sql.names import fold
@@ -28,16 +29,23 @@ def run(call: Call) -> list[Row]:
         )
 
     def describe(key: Key, pool: Pool) -> Iterator[Row]:
-        pool = choose_support(pool, call.model, options.seed).pool
+        whole, readings = pool, {}
+        try:
+            pool = choose_support(pool, call.model, options.seed).pool
+        except DataError:  # dividing a large pool into neighbourhoods reads its columns
+            readings = _refusals(try_roles(pool.features, options)[1])
+            readable = (c for c in pool.frame.columns.values() if c.key not in readings)
+            pool = replace(pool, frame=Frame(readable, len(pool)))
+            pool = choose_support(pool, call.model, options.seed).pool
         classes = f", {len(pool.labels.classes):,} classes" if pool.labels.classes else ""
         known = no_features | {fold(options.label_col): _reading("label", pool.task + classes)}
-        readings = _inspect(pool)
+        readings |= _inspect(pool)
         for name, sql_type in zip(call.schema.names, call.schema.types.values(), strict=True):
             row = {"partition": call.partitions.show(key), "column_name": name}
-            parts = [] if fold(name) in known else pool.frame.named(name)
+            parts = [] if fold(name) in known else whole.frame.named(name)
             for part in parts:
                 shown = {"column_name": part.sql} if len(part.path) > 1 else {}
-                yield row | shown | {"column_type": part.sql_type} | readings[part]
+                yield row | shown | {"column_type": part.sql_type} | readings[part.key]
             if not parts:
                 reading = known.get(fold(name), _reading(LEFT_OUT, "by features or exclude"))
                 yield row | {"column_type": sql_type} | reading
@@ -49,13 +57,13 @@ def _reading(role: str, detail: str = "", possible_leak: bool | None = None) -> 
     return {"role": role, "detail": detail, "possible_leak": possible_leak}
 
 
-def _inspect(pool: Pool) -> dict[Column, Row]:
-    roles, readings = {}, {}
-    for column in pool.features:
-        try:
-            roles[column] = role_of(column, pool.options)
-        except DataError as error:
-            readings[column] = _reading("refused", str(error))
+def _refusals(errors: dict[Column, DataError]) -> dict[ColumnKey, Row]:
+    return {column.key: _reading("refused", str(error)) for column, error in errors.items()}
+
+
+def _inspect(pool: Pool) -> dict[ColumnKey, Row]:
+    roles, errors = try_roles(pool.features, pool.options)
+    readings = _refusals(errors)
     structure = Structure(pool, roles=roles)
     plan = structure.plan(Regime())
     data = plan.fit(pool.frame, pool.target, structure.splitter(Regime()), pool.options.seed)
@@ -66,5 +74,5 @@ def _inspect(pool: Pool) -> dict[Column, Row]:
             name, notes = "group", [*notes, "a feature for known entities, and not for new ones"]
         elif grouping and not grouping.is_copies and column.key in grouping.columns:
             notes.append("part of what identifies an entity")
-        readings[column] = _reading(name, ", ".join(filter(None, notes)), leaks.get(column.key))
+        readings[column.key] = _reading(name, ", ".join(filter(None, notes)), leaks.get(column.key))
     return readings

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 
 import numpy as np
@@ -12,10 +13,11 @@ from tabfm_sql import settings
 from tabfm_sql.context.partitions import Key
 from tabfm_sql.context.selection import ALL, Support
 from tabfm_sql.data.arrays import Flags, Floats, Ints
-from tabfm_sql.data.frame import Column
+from tabfm_sql.data.frame import Column, Frame
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.data.target import Prediction
-from tabfm_sql.errors import DataError, NothingToLearnError
+from tabfm_sql.errors import DataError, Fix, NothingToLearnError, raise_together
+from tabfm_sql.features.encoders import Category
 from tabfm_sql.features.leaks import leak_warning
 from tabfm_sql.features.roles import is_uuid
 from tabfm_sql.fitted.fit import Fitter
@@ -28,6 +30,7 @@ from tabfm_sql.runtime.threads import parallel_map
 from tabfm_sql.tasks.call import Call, ReadBatch, Row, ScoreBatch
 
 PARTITIONS_AT_ONCE = 16  # of one batch, on a cluster
+MIN_UNSEEN_ROWS = 2  # one row with a new category is nothing to remark on
 
 
 def run(call: Call, query: Schema) -> ScoreBatch:
@@ -54,7 +57,8 @@ class _Scoring:
             frame = read(self._columns_to_read(fitter))
             frame = frame.take(rows) if key else frame
             self._notify("support", self._support_notice(fitter.support, key))
-            with partitions.naming(key):
+            self._notify_of_unseen(fitter, frame)
+            with partitions.naming(key), _every_cause(fitter, frame):
                 for regime, at in fitter.route(frame).items():
                     fitted = fitter.fitted(regime)
                     self._notify("leak", fitted.leaks and leak_warning(fitted.leaks))
@@ -101,12 +105,32 @@ class _Scoring:
         return columns
 
     def _require(self, columns: Iterable[Column], why: str) -> None:
-        for name in (column.name for column in columns if column.name not in self._query):
-            way_out = f", or write exclude := [{quote_text(name)}]" if "feature" in why else ""
-            raise DataError(
-                f"The query has no column {quote_name(name)}, which {why}. Add it{way_out}. "
-                + suggest(name, self._query.names)
-            )
+        errors, is_feature = [], "feature" in why
+        for name in dict.fromkeys(c.name for c in columns if c.name not in self._query):
+            way_out = f", or write exclude := [{quote_text(name)}]" if is_feature else ""
+            message = f"The query has no column {quote_name(name)}, which {why}. Add it{way_out}. "
+            fixes = [Fix(name, exclude=True)] * is_feature
+            errors.append(DataError(message + suggest(name, self._query.names), fixes))
+        raise_together(errors, is_of_context=False)
+
+    def _notify_of_unseen(self, fitter: Fitter, query: Frame) -> None:
+        """Of a column that the query seems to code in another way, as 'A' for 'Annual'."""
+        if query.rows < MIN_UNSEEN_ROWS:
+            return
+        for column, role in fitter.structure.roles.items():
+            topic, cells = ("unseen", column.key), query.columns.get(column.key)
+            if cells is None or topic in self._notified or column is fitter.structure.key:
+                continue
+            if isinstance(role.encoder, Category) and role.encoder.read.has_seen_none(cells):
+                new, known = (
+                    quote_text(str(c.values.drop_null()[0])[:40]) for c in (cells, column)
+                )
+                self._notify(
+                    topic,
+                    f"in {query.rows:,} query rows, no value of {column.sql} occurs in the "
+                    f"context, so it tells the model nothing. The query has {new}, and the "
+                    f"context {known}. Spell both sides alike.",
+                )
 
     def _notify(self, topic: Hashable, notice: object) -> None:
         """Once for each topic."""
@@ -132,6 +156,23 @@ class _Scoring:
             f"{support.group.max() + 1} context(s), by support := '{support.strategy}'. "
             "AI_SUPPORT shows them."
         )
+
+
+@contextmanager
+def _every_cause(fitter: Fitter, query: Frame) -> Iterator[None]:
+    """Where one column of the query is refused, so are all others that would be next."""
+    try:
+        yield
+    except DataError:
+        errors = []
+        for column, role in fitter.structure.roles.items():
+            try:
+                if role.encoder and column.key in query.columns:
+                    role.encoder(query.columns[column.key])
+            except DataError as error:
+                errors.append(error)
+        raise_together(errors, is_of_context=False)
+        raise
 
 
 def _columns(fitted: FittedModel, prediction: Prediction, features: list[str]) -> Row:

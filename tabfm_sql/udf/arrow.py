@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.data.frame import Column, Frame, Kind
+from tabfm_sql.data.frame import TAG_SEPARATOR, Column, Frame, Kind
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.features.plan import check_width
 from tabfm_sql.names import fold
@@ -62,6 +62,11 @@ def _columns(
         for position in range(size):
             parts = _columns((*path, position + 1), child, pc.list_element(values, position), exact)
             yield from (replace(part, sizes=(size, *part.sizes)) for part in parts)
+    elif sql_type.id == "list" and (
+        sql_type.children[0][1].id in ("varchar", "enum")
+        or not pc.any(pc.greater(pc.list_value_length(values), 0)).as_py()  # a bare [] has no type
+    ):
+        yield Column(path, str(sql_type), Kind.OTHER, _tags(values))
     else:
         if isinstance(values, pa.ExtensionArray):
             values = values.storage
@@ -98,6 +103,15 @@ def _normalise(type_id: str, values: pa.Array, exact: bool) -> tuple[Kind, pa.Ar
         days = parts["months"] * 30.0 + parts["days"]  # DuckDB compares a month as 30 days
         return Kind.DURATION, pa.array(days * 86_400 + parts["nanoseconds"] / 1e9, mask=missing)
     return Kind.OTHER, pa.array(np.zeros(len(values), np.int8), mask=missing)
+
+
+def _tags(lists: pa.Array) -> pa.Array:
+    """Each list of text as one string, which can be sorted and hashed as any other."""
+    tags = pc.list_flatten(lists)
+    tags = _normalise("varchar", tags, False)[1] if len(tags) else pa.array([], pa.large_string())
+    ends = np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
+    whole = pa.LargeListArray.from_arrays(np.r_[0, ends], tags.fill_null(""), mask=lists.is_null())
+    return pc.binary_join(whole, pa.scalar(TAG_SEPARATOR, pa.large_string()))
 
 
 def _seconds(values: pa.Array, exact: bool = False) -> pa.Array:

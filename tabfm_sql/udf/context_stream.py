@@ -142,7 +142,8 @@ def _check_frame(frame: Frame, options: Options) -> None:
     if len(time.path) > 1 or time.kind not in (Kind.INSTANT, Kind.INTEGER, Kind.FRACTION):
         raise time.refuse(
             f"is the time_col but is {time.sql_type[:60]}",
-            f"Make it a date, a timestamp or a number, as in {time.sql}::TIMESTAMP",
+            f"Make it a date, a timestamp or a number, as in {time.sql}::TIMESTAMP for text such "
+            f"as '2025-01-31', or strptime({time.sql}, '%d/%m/%Y') for '31/01/2025'",
         )
     if options.as_of and options.is_as_of_a_number == (time.kind is Kind.INSTANT):
         raise time.refuse(

@@ -16,6 +16,7 @@ from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.names import fold, quote_name, suggest
 from tabfm_sql.options import Options
 from tabfm_sql.tasks.call import Row, ScoreBatch
+from tabfm_sql.udf.advice import advising
 from tabfm_sql.udf.arrow import to_frame, with_exact_keys
 from tabfm_sql.udf.context_stream import read_call
 from tabfm_sql.udf.functions import FUNCTIONS, Function
@@ -44,10 +45,12 @@ def listing(name: pa.Array) -> list[Row]:
 
 def table(stream: pa.Array, rows: pa.Array, *test_table: pa.Array) -> list[Row]:
     request, call = read_call(stream, rows)
-    if len(request.function.relations) == 1:
-        return _run(request.function, call)
-    test = _read_test_table(call.options, *test_table) if test_table else None
-    return _run(request.function, call, test)
+    second = Schema("test table", test_table[0][0].as_py()) if test_table else None
+    with advising(request, second):
+        if len(request.function.relations) == 1:
+            return _run(request.function, call)
+        test = _read_test_table(call.options, second, test_table[1]) if second else None
+        return _run(request.function, call, test)
 
 
 def fit(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement: pa.Array) -> int:
@@ -60,7 +63,8 @@ def fit(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement: pa.
                 f"The query already has a column {quote_name(output)}, which {request.name} adds. "
                 f"Rename it, or write SELECT * EXCLUDE ({quote_name(output)})."
             )
-    score_batch = _run(request.function, call, query)
+    with advising(request, query):
+        score_batch = _run(request.function, call, query)
     return STATEMENTS.hold(_Statement(request, query, score_batch), *statement[0].as_py())
 
 
@@ -81,7 +85,8 @@ def score(handle: pa.Array, rows: pa.Array, keys: pa.Array) -> pa.Array:
         frame.require(columns, "query")
         return frame
 
-    returns, scored = _struct_type(request.function), list(score_batch(read))
+    with advising(request, query):
+        returns, scored = _struct_type(request.function), list(score_batch(read))
     # A row that gets no result points at the NULL in front.
     parts, place, count = [pa.nulls(1, returns)], np.zeros(len(rows), np.int64), 1
     for at, columns in (each for each in scored if each[1]):
@@ -108,8 +113,7 @@ def _to_struct(columns: Row, rows: int, declared: pa.StructType) -> pa.Array:
     return pa.StructArray.from_arrays([*map(array, declared)], fields=list(declared))
 
 
-def _read_test_table(options: Options, schema: pa.Array, rows: pa.Array) -> Frame:
-    described = Schema("test table", schema[0].as_py())
+def _read_test_table(options: Options, described: Schema, rows: pa.Array) -> Frame:
     for name in (options.label_col, *(options.partition_by or ())):
         if name not in described:
             raise DataError(

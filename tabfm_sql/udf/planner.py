@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,10 +13,11 @@ from tabfm_sql.errors import ArgumentError
 from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import UNSET, Options
+from tabfm_sql.udf.advice import advising
 from tabfm_sql.udf.context_sql import ContextSql, row_and_keys, schema_of, with_named_columns
 from tabfm_sql.udf.functions import Shape
 from tabfm_sql.udf.outputs import LABEL, SCORED, outputs_of
-from tabfm_sql.udf.relations import relation_sql
+from tabfm_sql.udf.relations import read_relation
 from tabfm_sql.udf.request import Request, function_named
 
 
@@ -30,14 +32,32 @@ def plan(
     request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
     for each in request.models:
         each.check(request.options)
-    texts, (first, *second) = relations[0].as_py(), function.relations
-    context = ContextSql(request, relation_sql(texts[first], first))
+    request, (first, *second) = _read_relations(request, relations[0].as_py())
+    context = ContextSql(request, first)
     if function.shape is Shape.QUERY_ROWS:
-        return _query_rows_sql(context, relation_sql(texts[second[0]], second[0]))
+        return _query_rows_sql(context, *second)
     if function.shape is Shape.CONTEXT_ROWS:
         return _context_rows_sql(context)
-    tests = [relation_sql(texts[each], each) for each in second if texts[each] != UNSET]
-    return _table_sql(context, *tests)
+    return _table_sql(context, *second)
+
+
+def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request, list[str]]:
+    """The request with its sources, and the SQL of each relation that was passed."""
+    options, caller, (first, *others) = request.options, request.caller, request.function.relations
+    context = read_relation(texts[first], first, caller, options.label_col, options.time_col)
+    # A query's rows all pass through, and its time_col is read only as a feature.
+    is_query = request.function.shape is Shape.QUERY_ROWS
+    label = None if is_query else options.label_col
+    time = None if is_query and options.time_col in options.not_features else options.time_col
+    relations = [context] + [
+        read_relation(texts[name], name, caller, label, time, context)
+        for name in others
+        if is_query or texts[name] != UNSET
+    ]
+    request = replace(request, sources=[relation.source for relation in relations])
+    with advising(request):
+        rows = context.sql()
+    return request, [rows, *(relation.sql() for relation in relations[1:])]
 
 
 def _given(options: pa.StructArray) -> dict[str, Any]:

@@ -16,6 +16,7 @@ def _udf_of(function: Function) -> Udf:
 UDFS = (
     # DuckDB folds a UDF at bind time only if it is not volatile.
     Udf("tabfm_plan", "planner.plan", str, volatile=False),
+    Udf("tabfm_plan_csv", "csv_sql.plan", str, volatile=False),
     Udf("tabfm_stream", "context_stream.start", int),
     Udf("tabfm_admit", "context_stream.admit", float, watched=False),
     Udf("tabfm_fit", "dispatch.fit", int),

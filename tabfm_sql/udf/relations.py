@@ -3,17 +3,40 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 import duckdb
 
 from tabfm_sql.errors import ArgumentError
 from tabfm_sql.names import quote_text
+from tabfm_sql.udf.access import has_external_access
+from tabfm_sql.udf.csv_scan import CsvFile
+from tabfm_sql.udf.csv_sql import CsvSql, guessing_no_dates
 from tabfm_sql.udf.parser import statement_types
 
 _STARTS_LIKE_SQL = re.compile(r"\s*(\(|--|/\*|(select|with|from|values)[\s(*])", re.IGNORECASE)
+_CSV = re.compile(r".+\.(csv|tsv)(\.gz|\.zst)?", re.IGNORECASE)
+# These endings could as well be a table's name, as in sales.data, so the file must exist.
+_MAYBE_CSV = re.compile(r".+\.(txt|data?|tab|psv|test|train)(\.gz|\.zst)?", re.IGNORECASE)
 
 
-def relation_sql(text: object, argument: str) -> str:
+class Relation(NamedTuple):
+    select: str | CsvSql
+    source: str  # as a user would write it after FROM
+
+    def sql(self) -> str:
+        return f"(\n{self.select if isinstance(self.select, str) else self.select.sql()}\n)"
+
+
+def read_relation(
+    text: object,
+    argument: str,
+    caller: str,
+    label_col: str | None = None,
+    time_col: str | None = None,
+    context: Relation | None = None,
+) -> Relation:
+    """The last three say how to read it if it is the path of a CSV."""
     if not isinstance(text, str) or not text.strip():
         raise ArgumentError(
             f"{argument} must be a table name, a file path or a SELECT in a string."
@@ -23,9 +46,18 @@ def relation_sql(text: object, argument: str) -> str:
     except duckdb.Error as error:
         if _STARTS_LIKE_SQL.match(text):
             raise ArgumentError(f"{argument} is not valid SQL. {error}") from None
+        if _CSV.fullmatch(text) or _MAYBE_CSV.fullmatch(text):
+            file = CsvFile(text, label_col, time_col)
+            if has_external_access(caller) and file.paths:
+                settled = context.select if context else None
+                csv = CsvSql(file, settled if isinstance(settled, CsvSql) else None)
+                return Relation(csv, csv.call)
+            if _CSV.fullmatch(text) or _is_path(text):
+                return Relation(f"FROM {guessing_no_dates(text)}", guessing_no_dates(text))
         return _named(text)
     if kinds == [duckdb.StatementType.SELECT]:
-        return f"(\n{_without_semicolons(text)}\n)"
+        select = _without_semicolons(text)
+        return Relation(select, f"({select}\n)" if "--" in select else f"({select})")
     if re.fullmatch(r"[\w ]+", text):  # a table may be called "load" or "update log"
         return _named(text)
     raise ArgumentError(
@@ -33,10 +65,14 @@ def relation_sql(text: object, argument: str) -> str:
     )
 
 
-def _named(name: str) -> str:
+def _is_path(name: str) -> bool:
+    return not name.startswith('"') and bool(re.search(r"[/\\]", name) or name.count(".") > 2)
+
+
+def _named(name: str) -> Relation:
     # query_table splits at dots, which would break a path.
-    is_path = not name.startswith('"') and (re.search(r"[/\\]", name) or name.count(".") > 2)
-    return f"(FROM {quote_text(name)})" if is_path else f"(FROM query_table({quote_text(name)}))"
+    source = quote_text(name) if _is_path(name) else f"query_table({quote_text(name)})"
+    return Relation(f"FROM {source}", source)
 
 
 def _without_semicolons(sql: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -27,6 +28,7 @@ class Request:
     model_names: list[str]
     options: Options
     caller: str
+    sources: Sequence[str] = ()  # each relation as a user would write it after FROM
 
     @property
     def as_bigquery(self) -> bool:
@@ -45,9 +47,10 @@ class Request:
         return [model.on(ClusterBackend(address)) for model in models] if address else models
 
     def to_json(self) -> str:
-        return json.dumps([self.name, self.model_names, self.options.given(), self.caller])
+        options = self.options.given()
+        return json.dumps([self.name, self.model_names, options, self.caller, self.sources])
 
     @classmethod
     def from_json(cls, text: str) -> Request:
-        name, model_names, options, caller = json.loads(text)
-        return cls(name, model_names, Options.parse(options), caller)
+        name, model_names, options, caller, sources = json.loads(text)
+        return cls(name, model_names, Options.parse(options), caller, sources)

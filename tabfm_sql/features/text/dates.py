@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from dateutil import parser
 
-from tabfm_sql.data.frame import Column
-
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _DATE = re.compile(
@@ -94,11 +92,3 @@ def _seconds(text: str, day: int | None = None) -> float | None:
         return None
     # dateutil swaps day and month where only that gives a date.
     return seconds if day in (None, moment.day) else None
-
-
-def casts_to_write(column: Column) -> str:
-    """How a user says which part is the day."""
-    return (
-        f"Say how to read it, as in try_strptime({column.sql}, '%d/%m/%Y') "
-        f"or try_strptime({column.sql}, '%m/%d/%Y')"
-    )

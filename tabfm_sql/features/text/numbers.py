@@ -6,9 +6,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from tabfm_sql.data.frame import Column
-from tabfm_sql.errors import DataError
-from tabfm_sql.names import quote_text
+SCALES = {"%": 0.01, "k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}  # as in '2.8k'
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|SEK|NOK|DKK|PLN)"
 _WRITTEN = re.compile(
@@ -70,15 +68,6 @@ def parse_number(text: str) -> Written | None:
     if written[:2] == (None, None) or (match["before"] and match["word"]):  # such as '$5k'
         return None
     return written
-
-
-def unclear_mark(column: Column, text: str) -> DataError:
-    return column.refuse(
-        f"holds {quote_text(text[:40])}, whose decimal mark is unclear",
-        f"Write TRY_CAST(regexp_replace({column.sql}, '[^0-9.-]', '', 'g') AS DOUBLE) if the "
-        f"decimal mark is a point, or TRY_CAST(replace(regexp_replace({column.sql}, '[^0-9,-]', "
-        "'', 'g'), ',', '.') AS DOUBLE) if it is a comma",
-    )
 
 
 def is_optional(unit: str | None) -> bool:
