@@ -225,7 +225,7 @@ def test_text_that_only_resembles_numbers_or_dates_is_categories(con, values):
             ["UNION", "exclude := ['c']"],
         ),
         ("encode(city)", ["BLOB", "exclude := ['c']"]),
-        ("{'tags': [city]}", ['"c"."tags"', "exclude := ['c']"]),
+        ("{'sizes': [k]}", ['"c"."sizes"', "exclude := ['c']"]),
     ],
 )
 def test_what_cannot_be_read_as_meant_is_refused(con, written, words):
@@ -423,9 +423,29 @@ def test_a_context_without_labelled_rows_is_refused(con):
         refused(con, call("AI_PREDICT", "tabfm-mini", context, "base"), "no rows", '"label"')
 
 
-def test_a_csv_with_a_title_line_is_refused_with_the_columns_found(con, tmp_path):
-    path = tmp_path / "report.csv"
-    path.write_text("Quarterly report,,\nk,city,label\n1,oslo,a\n2,lima,b\n")
-    refused(
-        con, call("AI_PREDICT", "tabfm-mini", str(path), "base"), "Quarterly report", "skip = 1"
+def test_sizes_in_mixed_units_are_categories(con):
+    sizes = "(1 + k % 8) / 2 || [' OZ', ' LB', ' FL OZ', 'ML'][1 + n % 4]"
+    assert roles(con, f"{sizes} AS c") == {"c": "category"}
+
+
+def test_a_list_of_text_is_the_tags_that_a_row_has(con):
+    tags = (
+        "list_filter([if(label, 'sale', NULL), city, if(n % 2 = 0, 'new', NULL)], lambda t: t > '')"
     )
+    expected = result(con, f"{tags} AS c")
+    assert accuracy(con, expected) == 1 and roles(con, f"{tags} AS c") == {"c": "tags"}
+    respelt = f"list_reverse(list_transform({tags}, lambda t: upper(t))) || [NULL] AS c"
+    np.testing.assert_array_equal(result(con, f"{tags} AS c", respelt), expected)
+    assert len(result(con, f"{tags} AS c", "if(n % 2 = 0, [], NULL) AS c")) == 30
+
+
+def test_ai_features_says_refused_for_a_pool_that_is_divided(con):
+    found = roles(con, "[k] AS a, k AS b", max_context=20, support="nearest")
+    assert found == {"a": "refused", "b": "number"}
+
+
+def test_a_query_with_no_known_category_is_remarked_on(con, caplog):
+    result(con, "k, city", "k, upper(city) AS city")
+    assert "no value of" not in caplog.text
+    result(con, "k, city", "k, city[1] AS city")
+    assert 'no value of "city" occurs in the context' in caplog.text

@@ -1,5 +1,6 @@
 """Which task a label poses, and how its values come back."""
 
+import duckdb
 import numpy as np
 import pytest
 from helpers import call, predict, refused
@@ -66,6 +67,48 @@ def test_whole_numbers_that_repeat_need_a_task(con):
     )
     assert predict(con, "t", "t", task="classification").shape == (60, 5)
     assert outputs(con, task="regression").columns == ["predicted_label"]
+
+
+NOISE = "(hash(n, 5) % 100) / 100"
+BY_KIND = "[40, 41, 45, 600, 610, 615, 640, 7000, 7010, 7020, 7100, 7300][1 + n // 50]"
+
+
+def task_of(con, name, value):
+    con.execute(f"""
+        CREATE OR REPLACE TABLE t AS
+        SELECT n / 1 AS x, 'v' || n // 50 AS vendor, ({value})::INT AS {name}
+        FROM range(600) r(n)""")
+    try:
+        sql = f"FROM AI_FEATURES(t, label_col := '{name}') WHERE role = 'label'"
+        return con.sql(sql).fetchall()[0][3]
+    except duckdb.InvalidInputException as error:
+        return "refused" if "amounts or codes" in str(error) else error
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "task"),
+    [
+        ("Sale_Price", f"100000 + 5000 * round(n / 10 + 20 * {NOISE})", "regression"),
+        ("y", f"10 * round(n / 10 + 20 * {NOISE})", "regression"),
+        ("y", f"floor(n / 100 * {NOISE} * 1.5)", "regression"),  # counts
+        ("y", "hash(n, 5) % 80", "refused"),  # which nothing predicts
+        ("y", "n // 50", "refused"),  # numbered classes
+        ("y", "6000 + 10 * (n // 10)", "refused"),  # codes of one length, however orderly
+        ("y", BY_KIND, "refused"),
+        ("y", "hash(n // 10) % 5000", "refused"),
+        ("cost_centre", f"10 * round(n / 10 + 20 * {NOISE})", "refused"),
+        ("account_code", "n", "refused"),
+    ],
+)
+def test_whole_numbers_are_regressed_only_where_they_are_clearly_amounts(con, name, value, task):
+    assert task_of(con, name, value) == task
+
+
+def test_a_spreadsheet_error_is_no_label(con):
+    labelled(con, "if(n % 4 = 0, '#N/A', if(n < 30, 'a', 'b'))")
+    np.testing.assert_array_equal(
+        predict(con, "t", "t"), predict(con, "FROM t WHERE x % 4 > 0", "t")
+    )
 
 
 @pytest.mark.parametrize("gap", ["NULL", "'nan'::DOUBLE"])

@@ -16,7 +16,7 @@ from tabfm_sql.features.inference import FEW_VALUES, infer_reader
 from tabfm_sql.features.label_checks import stray_classes
 from tabfm_sql.features.readers import NumberReader, counts_of
 from tabfm_sql.features.text.spelling import SHEET_ERRORS, TRUTH, plain
-from tabfm_sql.features.whole_numbers import holds_amounts, is_named_like_code
+from tabfm_sql.features.whole_numbers import holds_amounts, is_named_like_amount, is_named_like_code
 from tabfm_sql.limits import MAX_CLASSES
 from tabfm_sql.names import quote_text
 from tabfm_sql.options import Options
@@ -75,11 +75,12 @@ def choose_task(label: Column, features: list[Column], task: str | None, is_chec
         may_be_codes = distinct < rows / 2 or is_named_like_code(label)
         may_be_codes &= 3 <= distinct <= MAX_CLASSES and not is_checked
         if may_be_codes and not holds_amounts(label, features):
+            likelier = REGRESSION if is_named_like_amount(label) else CLASSIFICATION
             raise label.refuse(
                 f"is the label and holds {distinct:,} different whole numbers, "
                 "which could be amounts or codes",
                 _NAME_A_TASK,
-                Fix(label.name, option="task := 'classification'"),
+                Fix(label.name, option=f"task := '{likelier}'"),
             )
         if distinct != 2:
             return REGRESSION
@@ -104,13 +105,14 @@ def choose_task(label: Column, features: list[Column], task: str | None, is_chec
 
 def _check_text_classes(label: Column, features: list[Column], distinct: int) -> None:
     errors: list[DataError] = []
+    likelier = CLASSIFICATION if is_named_like_code(label) else REGRESSION
+    fix = Fix(label.name, option=f"task := '{likelier}'")
     if distinct > FEW_VALUES:
         try:
             holds_numbers = isinstance(infer_reader(label), NumberReader)
         except DataError as error:
             errors, holds_numbers = [error], False
         if holds_numbers:
-            fix = Fix(label.name, option="task := 'regression'")
             errors = [label.refuse("is the label and holds numbers as text", _NAME_A_TASK, fix)]
     if not errors and distinct <= MAX_CLASSES:
         errors = list(stray_classes(label, features))

@@ -100,11 +100,11 @@ class NumberReader:
             # Where the context is typed, an unknown word is more likely another coding than a gap.
             if means_missing(text) or (self.unit is not None and holds_no_value(text)):
                 return math.nan
-            value = number_cast(column, self.mark)
+            cast = number_cast(column, self.mark)
             raise column.refuse(
                 f"is read as numbers, but holds {shown}",
-                f"Correct it, or write {value}, with which a cell without digits is missing",
-                Fix(column.name, value),
+                f"Correct it, or write {cast}, with which a cell without digits is missing",
+                Fix(column.name, cast),
             )
         units = {number.unit, self.unit or ""}
         agree = len(units) == 1 or ("" in units and all(map(text_numbers.is_optional, units)))

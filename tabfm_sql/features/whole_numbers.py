@@ -17,13 +17,14 @@ from tabfm_sql.features.inference import infer_reader
 from tabfm_sql.features.readers import NumberReader
 from tabfm_sql.features.roles import is_id, is_key
 
-MIN_VALUES, FEW_VALUES = 5, 10
+MIN_VALUES, FEW_VALUES, EVEN_CLASSES, MANY_VALUES = 5, 10, 50, 300  # of different values
 MAX_ROWS, MAX_COLUMNS, MAX_LEVELS = 20_000, 200, 30  # that the test of neighbours reads
 PERMUTATIONS, SIGNIFICANCE = 1000, 0.005
 MIN_SHARED = 0.5  # of what marks a value's rows out, the share that the next value's rows have too
 
 _CODE_NAME = re.compile(
-    r"(^|_)(code|account|acct|gl|nominal|konto|id|zip|zipcode|postcode|sku|class|category|type)"
+    r"(^|_)(code|account|acct|gl|nominal|konto|id|zip|zipcode|postcode|sku|class|category|type"
+    r"|cent(er|re)|group)"
     r"(_?(no|nr|num|number))?$|.code$"
 )
 _AMOUNT_NAME = re.compile(
@@ -37,7 +38,12 @@ def _words(label: Column) -> str:
 
 
 def is_named_like_code(label: Column) -> bool:
-    return bool(_CODE_NAME.search(_words(label))) and not _AMOUNT_NAME.search(_words(label))
+    return bool(_CODE_NAME.search(_words(label)))
+
+
+def is_named_like_amount(label: Column) -> bool:
+    """As `unit_price` is, but not `price_code` or `cost_centre`."""
+    return bool(_AMOUNT_NAME.search(_words(label))) and not is_named_like_code(label)
 
 
 def holds_amounts(label: Column, features: list[Column]) -> bool:
@@ -47,7 +53,7 @@ def holds_amounts(label: Column, features: list[Column]) -> bool:
     """
     numbers = NumberReader("")(label)
     values, counts = np.unique(numbers, return_counts=True)
-    is_named = bool(_AMOUNT_NAME.search(_words(label)))
+    is_named = is_named_like_amount(label)
     if is_named_like_code(label) or len(values) < MIN_VALUES:
         return False
     if not is_named and _is_shaped_like_codes(values, counts):
@@ -64,11 +70,16 @@ def holds_amounts(label: Column, features: list[Column]) -> bool:
 
 
 def _is_shaped_like_codes(values: Floats, counts: Ints) -> bool:
-    if len(values) <= FEW_VALUES:  # counts start at 0 or 1, and tail off
-        return not (values[0] in (0, 1) and values[-1] < 20 and counts[-1] < counts.max() / 4)
+    if len(values) <= EVEN_CLASSES and counts[-1] >= counts.max() / 4:
+        return True  # amounts tail off, and numbered classes need not
+    if len(values) <= FEW_VALUES:
+        return not (values[0] in (0, 1) and values[-1] < 20)
     digits = np.log10(np.maximum(np.abs(values), 1)).astype(int) + 1
     by_width = np.bincount(digits, counts) / counts.sum()
-    return bool(by_width[3:].max(initial=0) >= (0.9 if len(values) <= 300 else 1))
+    steps = np.diff(values)
+    # Amounts may spill a little into another width. Codes that do are few, and unevenly spaced.
+    may_spill = len(values) > MANY_VALUES or np.mean(steps == steps.min()) > 0.7
+    return bool(by_width[3:].max(initial=0) >= (1 if may_spill else 0.9))
 
 
 def _encode(column: Column, rows: Ints) -> Iterator[Floats]:

@@ -105,11 +105,13 @@ class _Scoring:
         return columns
 
     def _require(self, columns: Iterable[Column], why: str) -> None:
-        errors, is_feature = [], "feature" in why
-        for name in dict.fromkeys(c.name for c in columns if c.name not in self._query):
-            way_out = f", or write exclude := [{quote_text(name)}]" if is_feature else ""
+        names = dict.fromkeys(column.name for column in columns)
+        missing = [name for name in names if name not in self._query]
+        errors, may_exclude = [], "feature" in why and len(missing) < len(names)
+        for name in missing:
+            way_out = f", or write exclude := [{quote_text(name)}]" if may_exclude else ""
             message = f"The query has no column {quote_name(name)}, which {why}. Add it{way_out}. "
-            fixes = [Fix(name, exclude=True)] * is_feature
+            fixes = [Fix(name, exclude=True)] * may_exclude
             errors.append(DataError(message + suggest(name, self._query.names), fixes))
         raise_together(errors, is_of_context=False)
 

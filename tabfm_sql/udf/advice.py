@@ -9,6 +9,7 @@ from tabfm_sql.data.schema import Schema
 from tabfm_sql.errors import DataError, Fix
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import sql_value
+from tabfm_sql.udf.functions import Shape
 from tabfm_sql.udf.request import Request
 
 
@@ -25,11 +26,9 @@ def advising(request: Request, second: Schema | None = None) -> Iterator[None]:
 
 
 def _arguments(request: Request, error: DataError, second: Schema | None) -> list[str]:
-    """Fixes of the context's text apply to the other side too, where that is text as well."""
     fixes, sides = error.fixes, [error.fixes if error.is_of_context else []]
     if second is not None:
-        shared = [fix for fix in fixes if second.types.get(fold(fix.column)) == "VARCHAR"]
-        sides.append([fix for fix in shared if fix.value] if error.is_of_context else fixes)
+        sides.append(_shared(request, fixes, second) if error.is_of_context else fixes)
     arguments = [
         f"{name} := {_quoted(select)}"
         for name, source, own in zip(
@@ -43,15 +42,25 @@ def _arguments(request: Request, error: DataError, second: Schema | None) -> lis
     return [*arguments, *dict.fromkeys(fix.option for fix in fixes if fix.option)]
 
 
+def _shared(request: Request, fixes: list[Fix], second: Schema) -> list[Fix]:
+    """What the other side needs of the context's fixes. A query's label is never read."""
+    unread = request.function.shape is Shape.QUERY_ROWS and fold(request.options.label_col)
+    return [
+        Fix(fix.column, fix.value if sql_type == "VARCHAR" else None, fix.added)
+        for fix in fixes
+        if (sql_type := second.types.get(fold(fix.column))) and fold(fix.column) != unread
+    ]
+
+
 def _select(source: str, fixes: Sequence[Fix]) -> str | None:
     values = {fix.column: fix.value for fix in fixes if fix.value}
     added = "".join(dict.fromkeys(f", {fix.added}" for fix in fixes if fix.added))
     tests = " AND ".join(dict.fromkeys(fix.where for fix in fixes if fix.where))
-    if not values and not tests:
+    if not (values or added or tests):
         return None
     replaced = ", ".join(f"{value} AS {quote_name(name)}" for name, value in values.items())
-    select = f"SELECT * REPLACE ({replaced}){added}" if values else "SELECT *"
-    return f"{select} FROM {source}" + f" WHERE {tests}" * bool(tests)
+    select = f"SELECT * REPLACE ({replaced})" if values else "SELECT *"
+    return f"{select}{added} FROM {source}" + f" WHERE {tests}" * bool(tests)
 
 
 def _quoted(sql: str) -> str:

@@ -7,6 +7,7 @@ import glob
 import io
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
@@ -101,20 +102,30 @@ def _as_text(arguments: str) -> str:
 def _try_to_scan(file: CsvFile, paths: list[Path]) -> tuple[CsvScan | None, str]:
     """The scan, or else why DuckDB cannot read the files."""
     listed = [quote_text(glob.escape(str(path.absolute()))) for path in paths]
-    arguments = f"[{', '.join(listed)}]" + ", null_padding = true" * file.null_padding
+    padding = ", null_padding = true" * file.null_padding
+    arguments = f"[{', '.join(listed)}]{padding}"
     try:
         with _connect() as con:
-            return _scan_with(con, arguments, listed[0], file.label_col), ""
+            sniffed = f"SELECT Delimiter, Quote, SkipRows FROM sniff_csv({listed[0]}{padding})"
+            [(delimiter, quote, start)] = con.execute(sniffed).fetchall()
+            if len(paths) == 1:
+                arguments += f", delim = {quote_text(delimiter)}"
+                # The first quoted cell may come after the rows that DuckDB has looked at.
+                with suppress(duckdb.Error, OSError):
+                    if quote == "(empty)":
+                        quoted = f"""{arguments}, quote = '"', escape = '"'"""
+                        return _scan_with(con, quoted, start, file.label_col), ""
+            return _scan_with(con, arguments, start, file.label_col), ""
     except (duckdb.Error, OSError, pa.ArrowInvalid, UnicodeDecodeError) as error:
         return None, str(error).partition("\n\n")[0][:300]
 
 
 def _scan_with(
-    con: duckdb.DuckDBPyConnection, arguments: str, first_file: str, label: str | None
+    con: duckdb.DuckDBPyConnection, arguments: str, start: int, label: str | None
 ) -> CsvScan:
+    """``start`` is the number of lines that DuckDB would skip by itself."""
     guessed, skip = con.sql(f"FROM read_csv({arguments})"), 0
     if any(re.fullmatch(r"column\d+", name) for name in guessed.columns):  # a cell with no name
-        [(start,)] = con.sql(f"SELECT SkipRows FROM sniff_csv({first_file})").fetchall()
         while titles := _count_titles(con, f"{arguments}, skip = {start + skip}", label):
             skip += titles
         if skip:
@@ -225,9 +236,10 @@ def _unreadable(file: CsvFile, copies: list[Path], cause: str) -> DataError:
     for copy in copies:
         lines = copy.read_text("utf-8").split("\n")
         delimiter = max(DELIMITERS, key=lambda d: sum(d in line for line in lines[:100]))
-        reader = csv.reader(lines, delimiter=delimiter)
+        reader, widths = csv.reader(lines, delimiter=delimiter), {}
         try:
-            widths = dict((reader.line_num, len(row)) for row in reader if row)
+            for row in filter(None, reader):
+                widths[reader.line_num] = len(row)
         except csv.Error:
             break
         [(usual, _)] = Counter(widths.values()).most_common(1) or [(0, 0)]

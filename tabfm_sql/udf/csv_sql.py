@@ -59,6 +59,8 @@ class CsvSql:
         types, casts = {}, dict(self._time)
         for name, column in self._scan.columns.items():
             wanted, cell = self.types[fold(name)], f"trim({quote_name(name)})"
+            if wanted == TEXT and column.is_padded:
+                casts.setdefault(name, f"nullif({cell}, '')")
             if wanted == column.guess and not (column.has_gaps or self._scan.headers):
                 continue
             types[name] = TEXT
@@ -102,8 +104,7 @@ class CsvSql:
 
 def guessing_no_dates(path: str) -> str:
     """For a file that only DuckDB can or may read. Dates that are not ISO 8601 stay text."""
-    formats = "dateformat = '%Y-%m-%d', timestampformat = '%Y-%m-%d %H:%M:%S'"
-    return f"read_csv({quote_text(path)}, {formats})"
+    return f"read_csv({quote_text(path)}, dateformat = '%Y-%m-%d')"
 
 
 def plan(arguments: pa.Array, caller: pa.Array) -> str:

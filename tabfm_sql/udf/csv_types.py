@@ -53,6 +53,7 @@ class ColumnType:
         self._may_be_grouped = True  # whether every cell is like '950' or '1.050'
         self._has_short_whole = False
         self._truths: set[str] = set()
+        self.is_padded = False  # whether a space follows the delimiter, as in 'a, b'
 
     @property
     def is_open(self) -> bool:
@@ -78,6 +79,8 @@ class ColumnType:
     def narrow(self, cells: pa.Array, ignored: pa.Array | None = None) -> None:
         """The ``ignored`` cells, from rows that are not used, need not fit."""
         cells = cells.drop_null()
+        if self.guess == TEXT:
+            self.is_padded = bool(pc.all(pc.starts_with(cells, " ")).as_py())
         if self.is_open and not self._fits(cells):
             values = without_gaps(cells)
             self.has_gaps |= len(values) < len(cells)

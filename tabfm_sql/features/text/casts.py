@@ -11,8 +11,9 @@ from tabfm_sql.features.text.numbers import SCALES, parse_number
 from tabfm_sql.features.text.spelling import holds_no_value
 from tabfm_sql.names import quote_name, quote_text
 
-_DIGITS = r"(?:^[.,])?[0-9](?:[0-9.,'’\pZ]*[0-9])?(?:[eE][-+]?[0-9]+)?"  # noqa: RUF001
+_DIGITS = r"[0-9](?:[0-9.,'’\pZ]*[0-9])?(?:[eE][-+]?[0-9]+)?"  # noqa: RUF001
 _NEGATIVE = r"^[^0-9]*[-−(]|-\s*$"  # noqa: RUF001
+_SUFFIX = "[0-9] ?([a-zA-Z]+|%)[) ]*$"
 _MONTHS = "january|february|march|april|june|july|august|september|october|november|december"
 _DATE_PARTS = re.compile(
     rf"""(?P<time>\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.\d+)?)?(?P<half>\s*[ap]m)?
@@ -33,11 +34,11 @@ def refuse_numbers(column: Column, cause: str, mark: str | None = None) -> DataE
     """``mark`` is the decimal mark, if the cells may not show it."""
     cells = _cells(column)
     value = number_cast(column, mark)
-    around = {re.sub(r"[-+−(),.'’\d\s]", "", text) for text in cells}  # noqa: RUF001
+    around = {re.sub(r"\d([\d.,'’\s]*\d)?|^[-+−(]|[-)]$|\s", "", t).strip("-.") for t in cells}  # noqa: RUF001
     added = None
     if len(around) > 1 and any(text and text.lower() not in SCALES for text in around):
         # What stands beside the number, such as a currency or '<', is kept in a column of its own.
-        rest = f"regexp_replace({column.sql}, '[-+(),.0-9 ]', '', 'g')"
+        rest = f"trim(regexp_replace({column.sql}::VARCHAR, {quote_text(_DIGITS)}, ''), ' -')"
         added = f"{rest} AS {quote_name(column.name + '_unit')}"
     return column.refuse(
         cause,
@@ -70,22 +71,21 @@ def number_cast(column: Column, mark: str | None = None) -> str:
     numbers = [number for match in found if match and (number := parse_number(match[0]))]
     point = any(number.with_comma is None for number in numbers)
     comma = any(number.with_point is None for number in numbers)
-    digits = f"regexp_extract(trim({column.sql}), {quote_text(_DIGITS)})"
+    # A point in front starts a fraction, as in '$.50', unless it ends a word, as in 'Rs.50'.
+    front = "" if any(re.search(r"[^\W\d][.,]\d", text) for text in cells) else "[.,]?"
+    digits = f"regexp_extract({column.sql}, {quote_text(front + _DIGITS)})"
     if mark is None and point and comma:  # then a cell's last mark is its decimal one
         digits = rf"regexp_replace({digits}, '[.,]([0-9]*)$', ':\1')"
         mark = ":"
     mark = mark or ("," if comma else ".")
     digits = f"regexp_replace({digits}, '[^-0-9eE{mark}]', '', 'g')"
     digits = digits if mark == "." else f"replace({digits}, '{mark}', '.')"
-    factors = [f"TRY_CAST({digits} AS DOUBLE)"]
-    if any(re.search(_NEGATIVE, text) for text in cells):
-        factors.append(f"if(regexp_matches({column.sql}, '{_NEGATIVE}'), -1, 1)")
-    for suffix, scale in SCALES.items():
-        pattern = rf"(?i)[0-9] ?{suffix}\)? *$"
-        # In every cell, 'm' is as likely a unit as a scale.
-        if 0 < sum(bool(re.search(pattern, text)) for text in cells) < len(cells) + (suffix != "m"):
-            factors.append(f"if(regexp_matches({column.sql}, '{pattern}'), {scale:g}, 1)")
-    return " * ".join(factors)
+    value = f"TRY_CAST({digits} AS DOUBLE) * if(regexp_matches({column.sql}, '{_NEGATIVE}'), -1, 1)"
+    suffixes = {match[1].lower() if (match := re.search(_SUFFIX, text)) else "" for text in cells}
+    if suffixes & {*SCALES} and suffixes != {"m"}:  # in every cell, that is as likely metres
+        cases = " ".join(f"WHEN '{suffix}' THEN {scale:g}" for suffix, scale in SCALES.items())
+        value += f" * CASE lower(regexp_extract({column.sql}, '{_SUFFIX}', 1)) {cases} ELSE 1 END"
+    return value
 
 
 def refuse_dates(column: Column, cause: str, order: str | None = None) -> DataError:
