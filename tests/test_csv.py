@@ -117,6 +117,29 @@ def test_a_query_file_is_read_as_the_context_is(con, save, values, batch, passed
     assert [(row[0], row[2]) for row in found] == [(passed, "b")] * 2
 
 
+def test_a_query_files_keys_are_text_where_the_contexts_are(con, save):
+    rows = (f"{['A7', '12'][n % 2]},{n},{'ab'[n % 2]}\n" for n in range(20))
+    context, query = save("shop,n,label\n" + "".join(rows)), save("shop,n\n12,1\n", "query.csv")
+    assert predictions(con, context, query, partition_by=["shop"]).fetchall()[0][:3] == (
+        "12",
+        1,
+        "b",
+    )
+
+
+@pytest.mark.parametrize(("line", "rows"), [("#N/A,y", [(None, "y")]), ("# a remark", [])])
+def test_only_a_line_that_is_no_row_is_a_comment(con, save, line, rows):
+    path = save("a,b\n" + "1,x\n" * 9 + f"{line}\n2,z\n")
+    assert con.sql(f"FROM tabfm_read_csv('{path}')").fetchall() == [(1, "x")] * 9 + rows + [
+        (2, "z")
+    ]
+
+
+def test_unknown_beside_yes_and_no_is_an_answer(con, save):
+    path = save("a,b\nyes,yes\nno,no\nunknown,NA\n")
+    assert con.sql(f"FROM tabfm_read_csv('{path}')").fetchall()[2] == ("unknown", None)
+
+
 def test_a_changed_file_and_a_glob_are_read_anew(con, save):
     path = save("a,b\n950,x\n", "part1.csv")
     con.execute(

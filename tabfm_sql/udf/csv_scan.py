@@ -101,20 +101,27 @@ def _as_text(arguments: str) -> str:
 
 def _try_to_scan(file: CsvFile, paths: list[Path]) -> tuple[CsvScan | None, str]:
     """The scan, or else why DuckDB cannot read the files."""
-    listed = [quote_text(glob.escape(str(path.absolute()))) for path in paths]
+    listed = [quote_text(glob.escape(str(path))) for path in paths]
     padding = ", null_padding = true" * file.null_padding
     arguments = f"[{', '.join(listed)}]{padding}"
     try:
         with _connect() as con:
-            sniffed = f"SELECT Delimiter, Quote, SkipRows FROM sniff_csv({listed[0]}{padding})"
-            [(delimiter, quote, start)] = con.execute(sniffed).fetchall()
+            sniffed = (
+                con.sql(f"FROM sniff_csv({listed[0]}{padding})").to_arrow_table().to_pylist()[0]
+            )
+            start, usual = sniffed["SkipRows"], ""
             if len(paths) == 1:
-                arguments += f", delim = {quote_text(delimiter)}"
-                # The first quoted cell may come after the rows that DuckDB has looked at.
-                with suppress(duckdb.Error, OSError):
-                    if quote == "(empty)":
-                        quoted = f"""{arguments}, quote = '"', escape = '"'"""
-                        return _scan_with(con, quoted, start, file.label_col), ""
+                arguments += f", delim = {quote_text(sniffed['Delimiter'])}"
+            # The first quoted cell may come after the rows that DuckDB has looked at.
+            if sniffed["Quote"] == "(empty)":
+                usual += """, quote = '"', escape = '"'"""
+            # And it would take a row that starts with #N/A for a comment.
+            if has_comments := sniffed["Comment"] != "(empty)":
+                usual += ", comment = ''"
+            with suppress(duckdb.Error, OSError):
+                scan = _scan_with(con, arguments + usual, start, file.label_col)
+                if not has_comments or [*scan.columns] == [c["name"] for c in sniffed["Columns"]]:
+                    return scan, ""
             return _scan_with(con, arguments, start, file.label_col), ""
     except (duckdb.Error, OSError, pa.ArrowInvalid, UnicodeDecodeError) as error:
         return None, str(error).partition("\n\n")[0][:300]

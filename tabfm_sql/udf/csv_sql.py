@@ -86,7 +86,7 @@ class CsvSql:
             return in_context
         if in_context is not None and column.may_be_thousands:
             return TEXT
-        if in_context == TEXT and (column.fitting == "BOOLEAN" or column.has_gaps):
+        if in_context == TEXT and (column.fitting in ("BOOLEAN", "TIME") or column.has_gaps):
             return TEXT
         return TEXT if column.is_unclear else column.fitting
 

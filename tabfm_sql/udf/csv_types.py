@@ -38,7 +38,8 @@ _ARROW_TYPES = {
     "DATE": pa.date32(),
     "TIMESTAMP": pa.timestamp("us"),
 }
-_MISSING = pa.array(sorted(MISSING))
+# Words that could be an answer, as in yes, no and unknown, keep their column text.
+_MISSING = pa.array(sorted(MISSING - {"missing", "nil", "none", "unknown"}))
 _FIRST_CELLS = 32  # which rule most patterns out
 
 
@@ -62,7 +63,9 @@ class ColumnType:
 
     @property
     def fitting(self) -> str:
-        return self._candidates[0] if self._candidates and self._has_values else TEXT
+        if not self._has_values:
+            return self.guess
+        return self._candidates[0] if self._candidates else TEXT
 
     @property
     def may_be_thousands(self) -> bool:
@@ -82,7 +85,7 @@ class ColumnType:
         if self.guess == TEXT:
             self.is_padded = bool(pc.all(pc.starts_with(cells, " ")).as_py())
         if self.is_open and not self._fits(cells):
-            values = without_gaps(cells)
+            values = _without_gaps(cells)
             self.has_gaps |= len(values) < len(cells)
             cells = values
             while self._candidates and not self._fits(cells):
@@ -98,9 +101,8 @@ class ColumnType:
             self._note_grouping(cells)
 
     def _note_grouping(self, cells: pa.Array) -> None:
-        if pc.all(pc.less_equal(pc.binary_length(cells), 3), min_count=0).as_py() and (
-            self._candidates[0] == "BIGINT"
-        ):
+        is_short = (pc.max(pc.binary_length(cells)).as_py() or 0) <= 3
+        if is_short and self._candidates[0] == "BIGINT":  # which saves matching a pattern
             self._has_short_whole |= len(cells) > 0
         elif _all_match(cells, r"-?(\d{1,3}|[1-9]\d{0,2}\.\d{3})"):
             self._has_short_whole |= not pc.all(pc.match_substring(cells, "."), min_count=0).as_py()
@@ -117,7 +119,7 @@ class ColumnType:
         return _all_match(cells, _PATTERNS[candidate])
 
 
-def without_gaps(cells: pa.Array) -> pa.Array:
+def _without_gaps(cells: pa.Array) -> pa.Array:
     """The cells that are no words for a missing value."""
     cells = cells.drop_null()
     words = pc.utf8_lower(pc.utf8_trim_whitespace(cells))

@@ -50,7 +50,7 @@ def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request
     label = None if is_query else options.label_col
     time = None if is_query and options.time_col in options.not_features else options.time_col
     relations = [context] + [
-        read_relation(texts[name], name, caller, label, time, context)
+        read_relation(texts[name], name, caller, label, time, context, options.partition_by or ())
         for name in others
         if is_query or texts[name] != UNSET
     ]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import duckdb
 
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.names import quote_text
+from tabfm_sql.names import fold, quote_text
 from tabfm_sql.udf.access import has_external_access
 from tabfm_sql.udf.csv_scan import CsvFile
 from tabfm_sql.udf.csv_sql import CsvSql, guessing_no_dates
+from tabfm_sql.udf.csv_types import TEXT
 from tabfm_sql.udf.parser import statement_types
 
 _STARTS_LIKE_SQL = re.compile(r"\s*(\(|--|/\*|(select|with|from|values)[\s(*])", re.IGNORECASE)
@@ -35,8 +38,12 @@ def read_relation(
     label_col: str | None = None,
     time_col: str | None = None,
     context: Relation | None = None,
+    keys: Iterable[str] = (),
 ) -> Relation:
-    """The last three say how to read it if it is the path of a CSV."""
+    """All after ``caller`` say how to read it if it is the path of a CSV.
+
+    ``keys`` are matched exactly, so they are text wherever the context's are.
+    """
     if not isinstance(text, str) or not text.strip():
         raise ArgumentError(
             f"{argument} must be a table name, a file path or a SELECT in a string."
@@ -49,8 +56,7 @@ def read_relation(
         if _CSV.fullmatch(text) or _MAYBE_CSV.fullmatch(text):
             file = CsvFile(text, label_col, time_col)
             if has_external_access(caller) and file.paths:
-                settled = context.select if context else None
-                csv = CsvSql(file, settled if isinstance(settled, CsvSql) else None)
+                csv = _csv(file, context, keys)
                 return Relation(csv, csv.call)
             if _CSV.fullmatch(text) or _is_path(text):
                 return Relation(f"FROM {guessing_no_dates(text)}", guessing_no_dates(text))
@@ -63,6 +69,13 @@ def read_relation(
     raise ArgumentError(
         f"{argument} must be a single SELECT. A PIVOT needs an IN list, as in ON year IN (2024)."
     )
+
+
+def _csv(file: CsvFile, context: Relation | None, keys: Iterable[str]) -> CsvSql:
+    if context is None or isinstance(context.select, str):
+        return CsvSql(file)
+    texts = tuple(name for name in keys if context.select.types.get(fold(name)) == TEXT)
+    return CsvSql(replace(file, as_text=texts), context.select)
 
 
 def _is_path(name: str) -> bool:
