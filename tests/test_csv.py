@@ -70,6 +70,12 @@ def test_a_file_as_people_save_it_gives_the_clean_rows(con, save, name, content)
     assert support(con, save(content, name)) == support(con, save(CLEAN))
 
 
+def test_a_space_after_the_delimiter_is_dropped_beside_quoted_cells(con, save):
+    path = save('n, note\n1, a\n2, "b, c"\n3, \n4, d\n')
+    notes = con.sql(f"SELECT note FROM tabfm_read_csv('{path}')").fetchall()
+    assert notes == [("a",), ("b, c",), (None,), ("d",)]
+
+
 def test_words_for_a_gap_are_null_only_among_typed_cells(con, save):
     marked = save(CLEAN + "NA,NA,-,#N/A,n/a,a\n", "marked.csv")
     assert support(con, marked) == support(con, save(CLEAN + ",NA,,,,a\n"))

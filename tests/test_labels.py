@@ -104,6 +104,13 @@ def test_whole_numbers_are_regressed_only_where_they_are_clearly_amounts(con, na
     assert task_of(con, name, value) == task
 
 
+def test_classes_that_look_the_same_are_one(con):
+    labelled(con, "if(n < 30, 'café', 'bar')")
+    expected = outputs(con).fetchall()
+    labelled(con, "if(n = 1, 'cafe' || chr(769), if(n < 30, 'café', if(n > 57, ' bar ', 'bar')))")
+    assert outputs(con).fetchall() == expected
+
+
 def test_a_spreadsheet_error_is_no_label(con):
     labelled(con, "if(n % 4 = 0, '#N/A', if(n < 30, 'a', 'b'))")
     np.testing.assert_array_equal(

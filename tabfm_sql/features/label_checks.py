@@ -91,7 +91,7 @@ def _respellings(label: Column, counts: dict[str, int]) -> Iterator[DataError]:
         word = plain(text).rstrip(". ") or text
         other = commonest.setdefault(word, text)
         # Short codes, such as 'a' and 'A', may well differ by case alone.
-        if other != text and (len(word) > 2 or other.strip() == text.strip() or len(counts) < 5):
+        if other != text and (len(word) > 2 or len(counts) < 5):
             meant[text] = other
     if not meant:
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -54,8 +55,24 @@ def label_column(frame: Frame, name: str, task: str | None) -> Column:
     if column.kind is Kind.TEXT:
         words = pc.ascii_lower(pc.utf8_trim_whitespace(column.values))
         blank = pc.is_in(words, pa.array(["", *SHEET_ERRORS]))
-        return replace(column, values=pc.if_else(blank, None, column.values))
-    return column
+        column = replace(column, values=pc.if_else(blank, None, column.values))
+    return _merge_lookalikes(column) if task is None and column.sql_type == "VARCHAR" else column
+
+
+def _merge_lookalikes(label: Column) -> Column:
+    """Classes that differ only in outer spaces, or in how an accent is encoded, become one."""
+    if pc.count_distinct(label.values).as_py() > MAX_CLASSES:
+        return label
+    counts = counts_of(label.values)
+    commonest: dict[str, str] = {}
+    texts = sorted(counts, key=lambda text: (-counts[text], len(text)))
+    looks = [unicodedata.normalize("NFC", text.strip()) for text in texts]
+    for look, text in zip(looks, texts, strict=True):
+        commonest.setdefault(look, text)
+    if len(commonest) == len(texts):
+        return label
+    meant = pa.array([commonest[look] for look in looks], label.values.type)
+    return replace(label, values=meant.take(pc.index_in(label.values, pa.array(texts))))
 
 
 def is_labelled(label: Column) -> Flags:

@@ -54,7 +54,9 @@ class ColumnType:
         self._may_be_grouped = True  # whether every cell is like '950' or '1.050'
         self._has_short_whole = False
         self._truths: set[str] = set()
-        self.is_padded = False  # whether a space follows the delimiter, as in 'a, b'
+        self.is_padded = (
+            False  # whether a space follows the delimiter, as in 'a, b', bar quoted cells
+        )
 
     @property
     def is_open(self) -> bool:
@@ -83,7 +85,7 @@ class ColumnType:
         """The ``ignored`` cells, from rows that are not used, need not fit."""
         cells = cells.drop_null()
         if self.guess == TEXT:
-            self.is_padded = bool(pc.all(pc.starts_with(cells, " ")).as_py())
+            self.is_padded = pc.starts_with(cells, " ").true_count > len(cells) / 2
         if self.is_open and not self._fits(cells):
             values = _without_gaps(cells)
             self.has_gaps |= len(values) < len(cells)
