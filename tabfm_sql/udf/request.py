@@ -48,9 +48,9 @@ class Request:
 
     def to_json(self) -> str:
         options = self.options.given()
-        return json.dumps([self.name, self.model_names, options, self.caller, self.sources])
+        return json.dumps([self.name, self.model_names, options, self.caller, *self.sources])
 
     @classmethod
     def from_json(cls, text: str) -> Request:
-        name, model_names, options, caller, sources = json.loads(text)
+        name, model_names, options, caller, *sources = json.loads(text)
         return cls(name, model_names, Options.parse(options), caller, sources)
