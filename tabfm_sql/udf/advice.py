@@ -60,7 +60,7 @@ def _select(source: str, fixes: Sequence[Fix]) -> str | None:
         return None
     replaced = ", ".join(f"{value} AS {quote_name(name)}" for name, value in values.items())
     select = f"SELECT * REPLACE ({replaced})" if values else "SELECT *"
-    return f"{select}{added} FROM {source}" + f" WHERE {tests}" * bool(tests)
+    return f"{select}{added} FROM {source}" + (f" WHERE {tests}" if tests else "")
 
 
 def _quoted(sql: str) -> str:

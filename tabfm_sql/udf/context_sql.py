@@ -123,21 +123,21 @@ def _before_as_of(options: Options) -> list[str]:
     """A row's time is before as_of, and its label was known by then."""
     name, cut = options.time_col or "", options.as_of or ""
     if options.is_as_of_a_number:
-        return [
-            f"{_days(options)} < {cut}",
-            *[f"{_known_at(options)} <= {cut}"] * bool(options.horizon),
-        ]
+        known = [f"{_known_at(options)} <= {cut}"] if options.horizon else []
+        return [f"{_days(options)} < {cut}", *known]
     if cut.startswith("'"):
         typed = f"replace_type({quote_name(name)}, NULL, NULL::VARCHAR)"
         cut = f"tabfm_time(if({_time(name)} IS NULL, NULL, cast_to_type({cut}, {typed})))"
-    return [f"{_time(name)} < {cut}", *[f"{_label_time(options)} <= {cut}"] * bool(options.horizon)]
+    known = [f"{_label_time(options)} <= {cut}"] if options.horizon else []
+    return [f"{_time(name)} < {cut}", *known]
 
 
 def _label_time(options: Options) -> str:
     """When the label became known, for a time_col of dates or timestamps."""
     horizon = options.horizon or ""
     if not horizon.startswith("INTERVAL"):
-        horizon = f"to_seconds({horizon} * 86400)"
+        # A numeric time_col may have a horizon, in nanoseconds say, that no INTERVAL can hold.
+        horizon = f"to_seconds(least({horizon}::DOUBLE * 86400, 1e12))"
     return f"{_time(options.time_col or '')} + {horizon}"
 
 

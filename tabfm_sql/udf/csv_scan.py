@@ -214,7 +214,9 @@ def _tidy_copy(path: Path, folder: Path, file: CsvFile) -> Path:
     encoding = file.encoding
     if encoding is None:
         best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=0.5).best()
-        encoding = best.encoding if best else "utf-8"
+        if best is None:
+            raise DataError(f"{file.path} is not UTF-8, UTF-16 or Windows-1252. {_to_encode(file)}")
+        encoding = best.encoding
         if encoding == "cp1252":
             notify(f"{path.name} is not UTF-8, and is read as Windows-1252. {_to_encode(file)}")
     try:
