@@ -87,6 +87,14 @@ def test_a_positive_that_cannot_be_is_refused(con):
     refused(con, call("AI_PREDICT", "linear", *[rows("x / 2")] * 2, positive=1), "is regressed")
 
 
+def test_positive_may_name_a_class_that_has_no_rows_yet(con):
+    con.execute("CREATE TABLE c AS SELECT range AS x, false AS label FROM range(40)")
+    [row] = evaluate(con, "c", positive=True)
+    assert (row["positive"], row["accuracy"]) == ("true", 1)
+    sql = call("AI_PREDICT", "linear", "c", "c", positive=True, explain=True)
+    assert con.sql(f"SELECT DISTINCT predicted_label FROM {sql}").fetchall() == [(False,)]
+
+
 def test_reasons_are_always_about_the_positive_class(con):
     rows = """SELECT range % 20 AS months, sin(range) AS x, months + 4 * cos(range * 7) < 8 AS label
               FROM range(200)"""

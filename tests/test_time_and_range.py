@@ -146,6 +146,14 @@ def test_horizon_keeps_out_labels_that_were_not_yet_known(con, time, as_of, hori
     assert con.sql(kept).fetchall() == [(last,)]
 
 
+def test_a_horizon_in_nanoseconds_does_not_overflow(con):
+    con.execute(
+        "CREATE TABLE c AS SELECT range * 1e13 AS t, sin(t) AS label, t AS x FROM range(50)"
+    )
+    kept = "FROM AI_SUPPORT('linear', c, time_col := 't', horizon := 1e14, as_of := 4e14)"
+    assert con.sql(f"SELECT max(t) FROM ({kept})").fetchall() == [(3e14,)]
+
+
 def test_the_folds_allow_for_the_horizon(con):
     con.execute("CREATE TABLE c AS SELECT range AS n, sin(n) AS x, n / 1 AS label FROM range(120)")
     sql = (

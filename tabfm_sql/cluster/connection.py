@@ -15,9 +15,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tabfm_sql import settings
-from tabfm_sql.cluster.environment import KEEP_LOOPBACK, defaults
+from tabfm_sql.cluster.environment import KEEP_LOOPBACK
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime.cancellation import POLL_SECONDS, check_cancelled
+from tabfm_sql.runtime.environment import default_variables
 from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.progress import set_stage
 
@@ -45,7 +46,7 @@ class ClusterError(TabFMError):
 
 
 try:
-    with defaults(_VARIABLES):
+    with default_variables(_VARIABLES):
         import ray
 except ModuleNotFoundError as error:
     raise ClusterError(
@@ -103,7 +104,7 @@ class RayConnection:
     def _join(self) -> None:
         set_stage("joining the cluster")
         try:
-            with defaults(_VARIABLES):
+            with default_variables(_VARIABLES):
                 ray.init(self.address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:  # Ray's, gRPC's and the socket's share no base
             ray.shutdown()

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import psutil
 
-from tabfm_sql.cluster.environment import KEEP_LOOPBACK, defaults
+from tabfm_sql.cluster.environment import KEEP_LOOPBACK
+from tabfm_sql.runtime.environment import default_variables
 
 _TOKEN = secrets.token_hex(32)  # Ray reads a process's token only once
 _OPTIONS = [
@@ -37,7 +38,10 @@ def local_cluster(cpus: int, gpus: int = 0) -> Iterator[Addresses]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         client_port = free.getsockname()[1]
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": _TOKEN}
-    with tempfile.TemporaryDirectory(prefix="ray") as name, defaults(token | KEEP_LOOPBACK):
+    with (
+        tempfile.TemporaryDirectory(prefix="ray") as name,
+        default_variables(token | KEEP_LOOPBACK),
+    ):
         home = Path(name)
         # Even with usage reports off, Ray asks the clouds' metadata services where it is unless it
         # finds this file, and sends one report to say that they are off unless that is no URL.

@@ -165,6 +165,8 @@ def choose_positive(label: Column, weight: Floats, options: Options) -> str | No
 def _named_class(written: str, label: Column, classes: list[str]) -> str:
     found = [name for name in classes if name == written]
     found = found or [name for name in classes if _as_value(name) == _as_value(written)]
+    if not found and len(classes) == 1:  # no positive row yet
+        return written
     if len(found) != 1:
         raise label.refuse(
             f"has no class {quote_text(written)}, which positive names",

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import nullcontext
 from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +17,7 @@ from types import ModuleType
 
 from threadpoolctl import LibController, ThreadpoolController
 
-from tabfm_sql.runtime.environment import default_variable
+from tabfm_sql.runtime.environment import default_variables
 from tabfm_sql.runtime.progress import notify
 
 IS_MACOS = sys.platform == "darwin"
@@ -30,7 +29,7 @@ SPINS = "3000"
 @cache
 def import_torch() -> ModuleType:
     has_policy = "OMP_WAIT_POLICY" in os.environ
-    with nullcontext() if has_policy else default_variable("GOMP_SPINCOUNT", SPINS):
+    with default_variables({} if has_policy else {"GOMP_SPINCOUNT": SPINS}):
         torch = import_module("torch")
     paths = [Path(runtime.filepath) for runtime in _clashing_runtimes()]
     if paths and not paths[0].is_relative_to(Path(torch.__path__[0]).resolve()):

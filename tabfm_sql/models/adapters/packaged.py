@@ -6,7 +6,6 @@ The weights are downloaded first. Each estimator is handed that file, and opens 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -26,7 +25,7 @@ from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.matrices import Native
 from tabfm_sql.models.openmp import import_torch, limit_this_thread
 from tabfm_sql.options import Options
-from tabfm_sql.runtime.environment import default_variable
+from tabfm_sql.runtime.environment import default_variables
 from tabfm_sql.runtime.files import Stamp, file_sha256, file_stamp
 from tabfm_sql.runtime.fork import ProcessLock
 
@@ -111,7 +110,7 @@ class PackagedModel(Model):
 
         path = self.paths[task]
         if again or not path.exists():
-            with nullcontext() if may_prompt else default_variable("TABPFN_NO_BROWSER", "1"):
+            with default_variables({} if may_prompt else {"TABPFN_NO_BROWSER": "1"}):
                 self.source.download(path.name, again, into=path.parent)
         try:  # both formats list their contents in a way that a cut file cannot satisfy
             with safe_open(path, "numpy") if path.suffix == ".safetensors" else ZipFile(path):
