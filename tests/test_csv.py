@@ -2,6 +2,7 @@
 
 import gzip
 from datetime import date, timedelta
+from itertools import product
 
 import pytest
 from helpers import call, refused
@@ -144,6 +145,51 @@ def test_only_a_line_that_is_no_row_is_a_comment(con, save, line, rows):
 def test_unknown_beside_yes_and_no_is_an_answer(con, save):
     path = save("a,b\nyes,yes\nno,no\nunknown,NA\n")
     assert con.sql(f"FROM tabfm_read_csv('{path}')").fetchall()[2] == ("unknown", None)
+
+
+def test_every_spelling_that_counts_as_a_timestamp_keeps_its_value(con, save):
+    days = ["2024-02-29", "2024.2.29", "2024/02-29"]
+    times = [" 9:30", "T09:30:00", "t09:30:00.0"]
+    zones = ["Z", " z", "UTC", " UTC", "+00", " +0000", " -00:00"]
+    for ends in ([""], zones):
+        path = save("t,n\n" + "".join(f"{''.join(p)},1\n" for p in product(days, times, ends)))
+        found = con.sql(f"SELECT DISTINCT epoch(t) FROM tabfm_read_csv('{path}')").fetchall()
+        assert found == [(1709199000,)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2023.2.3", "2023.2.29"],
+        ["2023.1.31", "2023.11.31"],
+        ["NO", "NA"],
+        [0, 2.151, 1.166],
+    ],
+)
+def test_cells_that_only_resemble_another_type_are_kept(con, save, cells):
+    path = save("a,n\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert con.sql(f"SELECT list(a) FROM tabfm_read_csv('{path}')").fetchall() == [(cells,)]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["0,1,2,label", *(f"{n % 2},{1 - n % 2},{n % 3},{n}.5" for n in range(30))],
+        ["A,B", *(f"{'AB'[n % 2]},{'ABC'[n % 3]}" for n in range(30))],
+        ["lead,zinc,label", *(f"{n},{n},dirty" if n % 25 else "ND,ND,clean" for n in range(30))],
+    ],
+)
+def test_rows_that_resemble_a_header_are_kept(con, save, lines):
+    path = save("\n".join(lines))
+    assert len(con.sql(f"FROM tabfm_read_csv('{path}', label_col := 'label')").fetchall()) == 30
+
+
+def test_not_applicable_beside_yes_and_no_may_be_a_class(con, save):
+    answers = ["Yes", "No", "N/A"]
+    path = save("x,label\n" + "".join(f"{n},{answers[n // 20]}\n" for n in range(60)))
+    refused(con, call("AI_PREDICT", "linear", path, path), "N/A")
+    found = predictions(con, path, path, task="classification").select("predicted_label")
+    assert {name for (name,) in found.fetchall()} == {*answers}
 
 
 def test_a_changed_file_and_a_glob_are_read_anew(con, save):

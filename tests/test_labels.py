@@ -98,6 +98,9 @@ def task_of(con, name, value):
         ("y", "hash(n // 10) % 5000", "refused"),
         ("cost_centre", f"10 * round(n / 10 + 20 * {NOISE})", "refused"),
         ("account_code", "n", "refused"),
+        ("cost_element", BY_KIND, "refused"),
+        ("revenue_per_account", "n", "regression"),
+        ("lines_of_code", "n", "regression"),
     ],
 )
 def test_whole_numbers_are_regressed_only_where_they_are_clearly_amounts(con, name, value, task):

@@ -23,13 +23,13 @@ PERMUTATIONS, SIGNIFICANCE = 1000, 0.005
 MIN_SHARED = 0.5  # of what marks a value's rows out, the share that the next value's rows have too
 
 _CODE_NAME = re.compile(
-    r"(^|_)(code|account|acct|gl|nominal|konto|id|zip|zipcode|postcode|sku|class|category|type"
-    r"|cent(er|re)|group)"
-    r"(_?(no|nr|num|number))?$|.code$"
+    r"(^|(?<!_per)(?<!_by)(?<!_of)_)(code|account|acct|gl|nominal|konto|id|zip|sku|class|category"
+    r"|type|cent(er|re)|group|[a-z]+code)(_?(no|nr|num|number))?$"
 )
 _AMOUNT_NAME = re.compile(
-    r"price|amount|cost|(^|_)(counts?|qty|quantity|units|sales|revenue|salary|wage|income|rent|fee"
-    r"|total|age|weight|mass|score|visits|days|minutes|seconds)($|_)"
+    r"((price|amount|cost)s?|(^|_)(counts?|qty|quantity|units|sales|revenue|salary|wage|income|rent"
+    r"|fee|total|age|weight|mass|score|visits|days|minutes|seconds))"
+    r"(_(per|by|in|of|to)_.+|_(k?g|lbs?|usd|eur|gbp|cents|years|net|gross|paid|sold))?$|^total_"
 )
 
 
@@ -42,7 +42,7 @@ def is_named_like_code(label: Column) -> bool:
 
 
 def is_named_like_amount(label: Column) -> bool:
-    """As `unit_price` is, but not `price_code` or `cost_centre`."""
+    """As `unit_price` is, but not `price_code` or `cost_element`."""
     return bool(_AMOUNT_NAME.search(_words(label))) and not is_named_like_code(label)
 
 

@@ -10,7 +10,6 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -55,7 +54,7 @@ class CsvFile:
 class CsvScan:
     arguments: str  # of read_csv
     columns: dict[str, ColumnType] = field(default_factory=dict)
-    # Lines among the rows that are headers, each told by its cells in two columns.
+    # Lines among the rows that are headers, each as its cells by column.
     headers: tuple[dict[str, str], ...] = ()
     copy: TemporaryDirectory[str] | None = None  # which is deleted with this object
 
@@ -168,16 +167,17 @@ def _narrow(
     rows: duckdb.DuckDBPyRelation, columns: dict[str, ColumnType], label: str | None
 ) -> tuple[dict[str, str], ...]:
     """Shows each column all its cells. Returns the further header lines that are among them."""
-    repeated = {name: name for name in islice(columns, 2)}
+    # Past the first two, leave out the names that DuckDB may have made up for blanks and twins.
+    names = [n for at, n in enumerate(columns) if at < 2 or not re.search(r"(^column|_)\d+$", n)]
+    repeated = {name: name for name in names}
     headers: list[dict[str, str]] = []
     units = None
     for number, batch in enumerate(rows.to_arrow_reader(BATCH_ROWS)):
         check_cancelled()
         if number == 0 and label:
             units = _second_header(batch, repeated)
-        for header in filter(None, (repeated if len(repeated) == 2 else None, units)):
-            first, second = (pc.equal(batch[n].cast(pa.string()), t) for n, t in header.items())
-            if (is_header := pc.and_(first, second).fill_null(False)).true_count:
+        for header in filter(None, (repeated if len(repeated) > 1 else None, units)):
+            if (is_header := _header_lines(batch, header)).true_count:
                 batch = batch.filter(pc.invert(is_header))
                 headers += [header] * (header not in headers)
         unused = None
@@ -202,7 +202,25 @@ def _second_header(batch: pa.RecordBatch, repeated: dict[str, str]) -> dict[str,
             if cells[0].as_py().strip(" -+.,$€£<>")[:1].isdigit():
                 return None
             words[name] = cells[0].as_py()
-    return dict(islice(words.items(), 2)) if len(words) > 1 and words != repeated else None
+    if len(words) < 2 or words.items() <= repeated.items():
+        return None
+    # Units stand once under each header. Words that come more often are values, such as 'ND'.
+    if _header_lines(batch, words).true_count != 1 + _header_lines(batch, repeated).true_count:
+        return None
+    notify(f"The line under the header is skipped as one of units: {', '.join(words.values())}.")
+    return words
+
+
+def _header_lines(batch: pa.RecordBatch, header: dict[str, str]) -> pa.BooleanArray:
+    """The rows that have all these cells, unless each of the cells is a value in other rows too."""
+    found, counts = pa.repeat(True, len(batch)), []
+    for name, text in header.items():
+        is_equal = pc.equal(batch[name].cast(pa.string()), text).fill_null(False)
+        found = pc.and_(found, is_equal)
+        counts.append(is_equal.true_count)
+        if not found.true_count:
+            break
+    return pc.and_(found, found.true_count in counts)
 
 
 def _tidy_copy(path: Path, folder: Path, file: CsvFile) -> Path:

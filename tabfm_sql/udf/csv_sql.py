@@ -22,6 +22,7 @@ class CsvSql:
     def __init__(self, file: CsvFile, context: CsvSql | None = None) -> None:
         self._scan: CsvScan = scan_csv(file)
         self._as_text = {*map(fold, file.as_text)}
+        self._label = fold(file.label_col or "")
         known, columns = context.types if context else {}, self._scan.columns
         self.types: dict[str, str] = {
             fold(name): self._type(name, column, known.get(fold(name)))
@@ -65,7 +66,7 @@ class CsvSql:
                 continue
             types[name] = TEXT
             if wanted != TEXT:
-                cell = f"replace({cell}, '.', '-')" if wanted == "DATE" else cell
+                cell = _in_iso_form(cell) if wanted.startswith(("DATE", "TIMESTAMP")) else cell
                 casts[name] = f"TRY_CAST({cell} AS {wanted})"
         given = ", ".join(f"{quote_text(name)}: '{TEXT}'" for name in types)
         replaced = ", ".join(f"{cast} AS {quote_name(name)}" for name, cast in casts.items())
@@ -81,6 +82,8 @@ class CsvSql:
     def _type(self, name: str, column: ColumnType, in_context: str | None) -> str:
         """Cells that could mean two things stay text, unless the context's column settles it."""
         if fold(name) in self._as_text:
+            return TEXT
+        if fold(name) == self._label and column.may_have_third_answer:
             return TEXT
         if in_context == column.fitting:
             return in_context
@@ -100,6 +103,19 @@ class CsvSql:
         self.day_first = self.day_first if read.day_first is None else read.day_first
         replace(read, day_first=self.day_first)(column)  # refuses a date that is still unclear
         return {name: date_cast(column, "mdy" if self.day_first is False else "dmy")}
+
+
+def _in_iso_form(cell: str) -> str:
+    """A cast takes fewer spellings of a date or a timestamp than `ColumnType` does."""
+    cell = f"upper({cell})"
+    for pattern, iso in (
+        (r"^(\d{4})[-/.](\d+)[-/.]", r"\1-\2-"),
+        (r"([ T]\d+:\d\d)([^:]|$)", r"\1:00\2"),
+        (r" ?(Z|UTC)$", "Z"),
+        (r" ([-+][\d:]+)$", r"\1"),
+    ):
+        cell = f"regexp_replace({cell}, '{pattern}', '{iso}')"
+    return cell
 
 
 def guessing_no_dates(path: str) -> str:

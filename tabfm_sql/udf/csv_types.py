@@ -12,8 +12,14 @@ from tabfm_sql.features.text.spelling import MISSING
 TEXT = "VARCHAR"
 
 _WHOLE = r"-?(0|[1-9]\d{0,17})"
-_DATE = r"\d{4}[-/.](0?[1-9]|1[0-2])[-/.](0?[1-9]|[12]\d|3[01])"
-_TIME = r"([01]?\d|2[0-4]):[0-5]\d(:[0-5]\d(\.\d+)?)?"
+_LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
+# Only days that exist, since a cast would lose the others.
+_MONTH_AND_DAY = (
+    r"(0?[1-9]|1[0-2])[-/.](0?[1-9]|1\d|2[0-8])"
+    r"|(0?[13-9]|1[0-2])[-/.](29|30)|(0?[13578]|1[02])[-/.]31"
+)
+_DATE = rf"(\d{{4}}[-/.]({_MONTH_AND_DAY})|{_LEAP_YEAR}[-/.]0?2[-/.]29)"
+_TIME = r"(([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?|24:00(:00)?)"
 # In order of preference. Any date here has its year first, and so can be read in only one way.
 _PATTERNS = {
     "BOOLEAN": r"true|false|t|f|yes|no",
@@ -76,10 +82,15 @@ class ColumnType:
 
     @property
     def is_unclear(self) -> bool:
-        """Whether the cells cannot settle it: '1.050' beside '950', or 'F' in every row."""
+        """Whether the cells cannot settle it: '1.050' beside '950', only 'F', or 'NO' and 'NA'."""
         if self.fitting == "BOOLEAN":
-            return self._truths in ({"t"}, {"f"})
+            return self._truths in ({"t"}, {"f"}) or (self.has_gaps and self._truths == {"no"})
         return self.may_be_thousands and self._has_short_whole
+
+    @property
+    def may_have_third_answer(self) -> bool:
+        """Whether a word such as 'N/A' stands beside 'Yes' or 'No'."""
+        return self.fitting == "BOOLEAN" and self.has_gaps and bool(self._truths & {"yes", "no"})
 
     def narrow(self, cells: pa.Array, ignored: pa.Array | None = None) -> None:
         """The ``ignored`` cells, from rows that are not used, need not fit."""
@@ -103,6 +114,7 @@ class ColumnType:
             self._note_grouping(cells)
 
     def _note_grouping(self, cells: pa.Array) -> None:
+        cells = cells.filter(pc.not_equal(cells, "0"))  # which is written so among fractions too
         is_short = (pc.max(pc.binary_length(cells)).as_py() or 0) <= 3
         if is_short and self._candidates[0] == "BIGINT":  # which saves matching a pattern
             self._has_short_whole |= len(cells) > 0
