@@ -94,6 +94,13 @@ def _lacks_a_class(target: Target, rows: Ints) -> bool:
     )
 
 
+def weighted_quantile(values: Floats, weight: Floats, share: float) -> float:
+    """The least value with that share of the weight at or below it. Past 1, the largest."""
+    order = np.argsort(values, kind="stable")
+    reached = np.cumsum(weight[order]) / weight.sum()
+    return float(values[order[np.searchsorted(reached[:-1], share)]])
+
+
 def conformal_quantile(
     scores: Floats, weight: Floats, coverage: float, rows: float | None = None
 ) -> float:
@@ -101,9 +108,8 @@ def conformal_quantile(
 
     ``rows`` is how many independent rows the scores are worth, by default all of them.
     """
-    order, rows = np.argsort(scores, kind="stable"), rows or len(scores)
-    reached = np.cumsum(weight[order]) / (weight.sum() * (rows + 1) / rows)
-    return float(scores[order[np.searchsorted(reached[:-1], coverage - 1e-9)]])
+    rows = rows or len(scores)
+    return weighted_quantile(scores, weight, (coverage - 1e-9) * (rows + 1) / rows)
 
 
 def effective_rows(values: Floats, cluster: Ints | None) -> float:

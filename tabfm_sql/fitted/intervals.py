@@ -12,7 +12,7 @@ from tabfm_sql.data.arrays import Flags, Floats, Standardiser
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import Prediction
 from tabfm_sql.data.trends import LinearFit, Ranges
-from tabfm_sql.fitted.held_out import HeldOut, conformal_quantile, effective_rows
+from tabfm_sql.fitted.held_out import HeldOut, conformal_quantile, effective_rows, weighted_quantile
 from tabfm_sql.options import Options
 
 MIN_ROWS_TO_VARY_WIDTH = 40
@@ -188,10 +188,7 @@ def _fit_quantile(design: Floats, residuals: Floats, held: HeldOut, level: float
     """The line with the least pinball loss. With few rows it leans on the expected error alone."""
     from sklearn.linear_model import QuantileRegressor  # slow to import
 
-    scale = design[:, 1]
-    order = np.argsort(residuals / scale)
-    reached = np.cumsum(held.weight[order]) / held.weight.sum()
-    plain = np.array([0, (residuals / scale)[order[np.searchsorted(reached[:-1], level)]], 0])
+    plain = np.array([0, weighted_quantile(residuals / design[:, 1], held.weight, level), 0])
     if len(residuals) * min(level, 1 - level) < 10 or not residuals.any():
         return plain
     sizes = np.sqrt(np.square(design).mean(0)) + 1e-12

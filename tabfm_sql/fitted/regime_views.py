@@ -77,8 +77,9 @@ def _explained_by(data: TrainingSet, columns: Ints) -> float:
     target = data.target
     if target.is_classification:
         rows = subsample(np.arange(len(target)), 10**7 // (100 + target.outputs), 0)
-        shares = target.take(rows).mean()
-        outputs = (target.take(rows).matrix() - shares) / np.sqrt(shares.clip(1e-12))
+        sample = target.take(rows)
+        shares = sample.mean()
+        outputs = (sample.matrix() - shares) / np.sqrt(shares.clip(1e-12))
     else:  # what the other columns leave unexplained, since they could hide a small trend
         others = np.setdiff1d(np.arange(data.inputs.x.shape[1]), columns)
         line = LinearFit.fit(data.inputs.only(others), target)

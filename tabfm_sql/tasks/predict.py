@@ -96,13 +96,13 @@ class _Scoring:
         columns = fitter.columns_for(self._query.__contains__)
         if fitter.structure.entities and self._call.options.group_by:
             self._require(fitter.structure.entities.columns, "group_by lists")
-        self._require(columns, "is a feature of the context")
+        self._require(columns, "is a feature of the context", is_feature=True)
         return columns
 
-    def _require(self, columns: Iterable[Column], why: str) -> None:
+    def _require(self, columns: Iterable[Column], why: str, is_feature: bool = False) -> None:
         names = dict.fromkeys(column.name for column in columns)
         missing = [name for name in names if name not in self._query]
-        errors, may_exclude = [], "feature" in why and len(missing) < len(names)
+        errors, may_exclude = [], is_feature and len(missing) < len(names)
         for name in missing:
             way_out = f", or write exclude := [{quote_text(name)}]" if may_exclude else ""
             message = f"The query has no column {quote_name(name)}, which {why}. Add it{way_out}. "
