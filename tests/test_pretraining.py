@@ -61,7 +61,7 @@ def test_a_network_learns_from_a_random_start_to_read_its_context(monkeypatch):
         return network
 
     def batch():
-        x = rng.normal(size=(12, 24, 1)).astype(np.float32)
+        x = rng.normal(1, size=(12, 24, 1)).astype(np.float32)
         labels = x * rng.choice(np.float32([-1, 1]), (12, 1, 1))
         return batches.Batch(x, labels[:, :16, 0].copy(), labels[:, 16:], np.zeros((12, 1), bool))
 
@@ -78,8 +78,8 @@ def test_a_network_learns_from_a_random_start_to_read_its_context(monkeypatch):
     rng = np.random.default_rng(0)
     pupil, unseen = learner.Learner(torch.device("cpu")), batch()
     assert squared_error() > 0.8  # without the context, 1 is the least
-    for step in range(300):
-        pupil.learn([batch()], ["regression"], min(3, (300 - step) / 30))
+    for step in range(120):
+        pupil.learn([batch()], ["regression"], 2.5e-3 * min(3, (120 - step) / 30))
     assert squared_error() < 0.2
 
 

@@ -19,10 +19,13 @@ LANES = (
     {210: 10, 250: 2, 280: 22, 320: 6, 360: 60, 400: 13}
     | {450: 9, 500: 35, 560: 4, 620: 17, 680: 100, 750: 8},
     {820: 28, 900: 12, 950: 7, 1000: 50, 1050: 19, 1100: 9}
-    | {1200: 3, 1300: 72, 1500: 14, 1800: 6, 2048: 24, 2300: 10},
+    | {1200: 5, 1300: 72, 1500: 14, 2048: 24, 2300: 10, 3500: 7, 5000: 18, 8192: 11},
 )
 ROW_COST = 12  # of a row's pass through the in-context stage, in cells
-SHARED = 0.6  # of all steps; each task then has half of the rest to itself
+KEYS_PER_CELL = 1000  # attending to this many context rows costs a row one cell more
+SHARED = 0.66  # of all steps; each task then has half of the rest to itself
+WARM_UP = 150  # steps
+AT_FORK = 0.4  # of the highest learning rate
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Plan:
     steps: int
     cells: int  # in one batch
     seed: int
+    rate: float  # the highest learning rate
+    start: str | None = None  # a checkpoint folder to continue from
 
     @property
     def fork(self) -> int:
@@ -46,12 +51,13 @@ class Plan:
     def task(self, step: int, lane: int) -> str:
         return TASKS[(step + lane) % 2 if step < self.fork else step >= self.switch]
 
-    def pace(self, step: int) -> float:
-        """The learning rate's share: warm up, sink to 0.6 by the fork, then fall to zero twice."""
+    def learning_rate(self, step: int) -> float:
+        """It warms up, sinks until the fork, and then falls to zero once for each task."""
         if step < self.fork:
-            return min((step + 1) / min(100, self.fork), 1, 1.4 - 0.8 * step / self.fork)
+            warming = (step + 1) / min(WARM_UP, self.fork)
+            return self.rate * min(warming, 1 - (1 - AT_FORK) * step / self.fork)
         start, end = (self.fork, self.switch) if step < self.switch else (self.switch, self.steps)
-        return 0.6 * (end - step) / (end - start)
+        return self.rate * AT_FORK * (end - step) / (end - start)
 
 
 class Batch(NamedTuple):
@@ -70,8 +76,9 @@ class Steps(Dataset[list[Batch]]):
         batches = []
         for lane, shapes in enumerate(LANES):
             context, width = list(shapes.items())[rng.integers(len(shapes))]
-            queries = min(96 + context // 4, 384)
-            count = max(round(self._plan.cells / ((context + queries) * (width + ROW_COST))), 1)
+            queries = min(96 + context // 4, max(384, context // 8))
+            cost = (context + queries) * (width + ROW_COST + context / KEYS_PER_CELL)
+            count = max(round(self._plan.cells / cost), 1)
             classify = self._plan.task(step, lane) == CLASSIFICATION
             tables = itertools.islice(sample_tables(rng, context, queries, width, classify), count)
             x, labels, is_category = map(np.stack, zip(*tables, strict=True))

@@ -20,7 +20,7 @@ def class_count(rng: Generator, context: int) -> int:
 
 def class_shares(rng: Generator, classes: int) -> Floats:
     if classes == 2 and rng.random() < 0.4:
-        rare = log_uniform(rng, 0.025, 0.3)
+        rare = log_uniform(rng, 0.02, 0.3)
         return rng.permutation([rare, 1 - rare])
     return 0.95 * rng.dirichlet(np.full(classes, log_uniform(rng, 1, 12))) + 0.05 / classes
 
@@ -31,7 +31,7 @@ def label_from(rng: Generator, causes: Floats, group: np.ndarray, classes: int) 
     Rows of one ``group`` may share an effect that no column holds.
     """
     rows = len(causes)
-    is_clean = rng.random() < (0.42 if classes else 0.55)
+    is_clean = rng.random() < (0.48 if classes else 0.58)
     noise = log_uniform(rng, 0.03, 0.5) if is_clean else log_uniform(rng, 0.4, 2.6)
     by_scores = classes > 2 and rng.random() < 0.65
     signal = random_function(rng, causes, classes if by_scores else 1).clip(-6, 6)
@@ -49,8 +49,22 @@ def label_from(rng: Generator, causes: Floats, group: np.ndarray, classes: int) 
         errors *= np.exp(standardise(linear(rng, standardise(causes), 1)).clip(-3, 3) * 0.35)
     target = standardise((signal + errors).ravel()).clip(-5, 5)
     if classes:
-        return cols.cut(target, class_shares(rng, classes)).reshape(rows, DRAWS)
+        labels = classes_or_amounts(rng, target.reshape(rows, DRAWS), classes)
+        return mislabelled(rng, labels) if rng.random() < 0.1 else labels
     return pick(rng, AMOUNTS)(rng, target * 0.8)[0].reshape(rows, DRAWS)
+
+
+def classes_or_amounts(rng: Generator, amounts: Floats, classes: int) -> np.ndarray:
+    """Classes are ranges of the amounts."""
+    if not classes:
+        return amounts
+    return cols.cut(amounts.ravel(), class_shares(rng, classes)).reshape(amounts.shape)
+
+
+def mislabelled(rng: Generator, labels: np.ndarray) -> np.ndarray:
+    """Some labels are those of other rows."""
+    is_wrong = rng.random(labels.shape) < log_uniform(rng, 0.005, 0.25)
+    return np.where(is_wrong, rng.choice(labels[:, 0], labels.shape), labels)
 
 
 def _price(rng: Generator, z: Floats) -> tuple[Floats, Floats]:
@@ -66,9 +80,17 @@ def _arrivals(rng: Generator, z: Floats) -> tuple[Floats, Floats]:
     return rng.poisson(np.exp(z * rng.uniform(0.4, 1.3) + rng.normal(1, 1.2))).astype(float), z
 
 
+def _claims(rng: Generator, z: Floats) -> tuple[Floats, Floats]:
+    """Mostly zero. Whether there is an amount at all is one draw, and its size is another."""
+    occurs = rng.logistic(size=len(z)) < z * log_uniform(rng, 0.5, 4) + rng.uniform(-4.5, 0.5)
+    size = z * rng.uniform(0, 0.7) + rng.normal(size=len(z)) * rng.uniform(0.2, 1.2)
+    return np.where(occurs, np.exp(size), 0), z
+
+
 AMOUNTS = {
-    cols.plain: 0.42,
-    _price: 0.33,
+    cols.plain: 0.4,
+    _price: 0.3,
+    _claims: 0.06,
     _arrivals: 0.06,
     cols.bounded: 0.07,
     cols.mostly_zero: 0.05,

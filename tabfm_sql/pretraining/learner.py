@@ -5,29 +5,31 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from tabfm_sql.data.target import CLASSIFICATION, TASKS
 from tabfm_sql.models.tabfm.blocks import Block
 from tabfm_sql.models.tabfm.cuda_graph import CudaGraph
 from tabfm_sql.models.tabfm.network import TabFM
+from tabfm_sql.models.tabfm.sources import WEIGHTS
 from tabfm_sql.pretraining.batches import LANES, Batch
 from tabfm_sql.pretraining.initial import initial_network
 from tabfm_sql.pretraining.muon import Muon
 
-LEARNING_RATE = 2.5e-3
 OWN_TO_A_TASK = ("y_embedder_lookup", "y_encoder", "decoder")
 
 
 class Learner:
     """On a GPU, a copy in bf16 does the work, and each lane runs on a stream of its own."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, start: str | None = None) -> None:
         self._device = device
-        self.networks = _with_one_trunk(device)
+        self.networks = _with_one_trunk(device, start)
         self._workers = copy.deepcopy(self.networks)
         for block in self._workers.modules():
             if isinstance(block, Block) and device.type == "cuda":
@@ -56,7 +58,7 @@ class Learner:
         self._update = CudaGraph(self._descend, device)
         self._lane_losses = torch.zeros(len(LANES), len(TASKS), 2, device=device)  # sum, count
 
-    def learn(self, batches: list[Batch], tasks: list[str], pace: float) -> None:
+    def learn(self, batches: list[Batch], tasks: list[str], rate: float) -> None:
         for lane, (batch, task) in enumerate(zip(batches, tasks, strict=True)):
             work, inputs = partial(self._differentiate, lane, task), map(torch.as_tensor, batch)
             if not self._streams:
@@ -68,7 +70,7 @@ class Learner:
                 self._recordings.setdefault((task, batch.x.shape), recording)(*inputs)
         for stream in self._streams:
             torch.cuda.current_stream().wait_stream(stream)
-        self._update(torch.tensor(LEARNING_RATE * pace))
+        self._update(torch.tensor(rate))
 
     def _differentiate(
         self, lane: int, task: str, x: Tensor, shown: Tensor, asked: Tensor, is_category: Tensor
@@ -125,10 +127,17 @@ class Learner:
         _copy_all(list(self._copies), list(self._weights.values()))
 
 
-def _with_one_trunk(device: torch.device) -> nn.ModuleDict:
+@torch.no_grad()
+def _with_one_trunk(device: torch.device, start: str | None) -> nn.ModuleDict:
+    """The two networks of a checkpoint were once one, so their mean is a trunk that works."""
     first, second = (initial_network(task == CLASSIFICATION).to(device) for task in TASKS)
+    if start:
+        for task, network in zip(TASKS, (first, second), strict=True):
+            network.load_state_dict(load_file(Path(start, task, WEIGHTS)))
     for name, weight in first.named_parameters():
         if not any(part in name for part in OWN_TO_A_TASK):
+            if start:
+                weight.lerp_(second.get_parameter(name), 0.5)
             owner, _, attribute = name.rpartition(".")
             setattr(second.get_submodule(owner), attribute, weight)
     return nn.ModuleDict(dict(zip(TASKS, (first, second), strict=True)))
@@ -150,9 +159,19 @@ def _copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
 
 
 def _loss(outputs: Tensor, draws: Tensor, shown: Tensor) -> Tensor:
-    """The logarithms make a 10% gain on an easy table count nearly like one on a hard table."""
+    """Tables are weighted so that a 10% gain on an easy one counts nearly like one on a hard one.
+
+    A weight that fell whenever the queries held a rare class or a large amount would teach the
+    network to expect too few of them. So classes are weighted by the network's own uncertainty, and
+    all noisy amounts alike.
+    """
     if draws.is_floating_point():
-        return 0.5 * torch.log((outputs - draws).square().mean((1, 2)) + 0.012).mean()
+        error = (outputs - draws).square().mean((1, 2))
+        size = error.detach()
+        wild = (size / 2).clamp(min=1).sqrt()  # bounds the pull of a context that misleads
+        return (0.5 * error / (size.clamp(max=0.6) + 0.01) / wild).mean()
     absent = torch.arange(outputs.shape[2], device=shown.device) > shown.amax(1)[:, None, None]
-    log_probs = outputs.masked_fill(absent, -1e4).log_softmax(2).gather(2, draws.clamp(min=0))
-    return 1.5 * torch.log(0.6 - (log_probs * (draws >= 0)).mean((1, 2))).mean()
+    log_probs = outputs.masked_fill(absent, -1e4).log_softmax(2)
+    error = -(log_probs.gather(2, draws.clamp(min=0)) * (draws >= 0)).mean((1, 2))
+    entropy = -(log_probs.exp() * log_probs).detach().sum(2).mean(1)
+    return (1.1 * error / (entropy + 0.2)).mean()

@@ -41,7 +41,7 @@ class Run:
         self.plan, self.step, self._folder = plan, 0, folder
         self._latest, self._at_fork = folder / "state.safetensors", folder / "fork.safetensors"
         torch.manual_seed(plan.seed)
-        self.learner = Learner(torch.device(device))
+        self.learner = Learner(torch.device(device), plan.start)
         if self._latest.exists():
             with safe_open(self._latest, "pt") as file:
                 progress = file.metadata()
@@ -60,7 +60,7 @@ class Run:
             self.save()
             self.learner.restore(load_file(self._at_fork))
         tasks = [self.plan.task(self.step, lane) for lane in range(len(LANES))]
-        self.learner.learn(batches, tasks, self.plan.pace(self.step))
+        self.learner.learn(batches, tasks, self.plan.learning_rate(self.step))
         self.step += 1
 
     def save(self) -> None:
@@ -95,6 +95,10 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=24_000, help="the length of the whole run")
     parser.add_argument("--cells", type=int, default=300_000, help="the size of one batch")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rate", type=float, default=2.5e-3, help="the highest learning rate")
+    parser.add_argument(
+        "--start", help="a checkpoint folder of tabfm-mini's shape to continue from"
+    )
     parser.add_argument("--pause-at", type=int, help="stop after this step, to resume later")
     parser.add_argument("--minutes", type=float, default=math.inf, help="or stop after this long")
     parser.add_argument("--device", choices=["cpu", "cuda"], default=choose_device().type)
@@ -107,7 +111,8 @@ def main(argv: list[str] | None = None) -> None:
         torch.set_float32_matmul_precision("high")
 
     started = saved = time.monotonic()
-    run = Run(Plan(args.steps, args.cells, args.seed), args.folder, args.device)
+    plan = Plan(args.steps, args.cells, args.seed, args.rate, args.start)
+    run = Run(plan, args.folder, args.device)
     stop = min(args.pause_at or args.steps, args.steps)
     steps = DataLoader(
         Steps(run.plan),
