@@ -48,7 +48,10 @@ def test_replayed_passes_answer_for_their_own_rows_and_context(con, on_cpu):
         for row in range(5):
             found = predict(con, query=f"FROM query LIMIT 2 OFFSET {row}")
             np.testing.assert_allclose(found, expected[row : row + 2], atol=0.01)
-        assert any(encoded.RECORDED.values())
+        for _ in range(3):
+            np.testing.assert_allclose(predict(con), expected, atol=0.01)
+        (recordings,) = encoded.RECORDED.values()
+        assert sorted(recordings) == [16, 32] and all(recordings.values())
 
 
 def test_weights_that_overflow_fp16(con, on_cpu, tmp_path):

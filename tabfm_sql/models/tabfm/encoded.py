@@ -32,13 +32,16 @@ UNCHECKED_BYTES = 4 * 10**6  # a CPU encodes a context this small without asking
 # Members and query rows are batched until one tensor of their cells has this many numbers.
 BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 28}
 WORKING_BYTES = 20  # for each of those numbers, at the peak of a pass
-FEW_ROWS = 16  # up to here, launching a GPU's kernels takes longer than running them
-GPU_ROWS = 128  # a GPU's batches are padded to a multiple of this, so that their shapes repeat
+# With up to this many, launching a GPU's kernels takes longer than running them.
+LIGHT_NUMBERS = 1 << 24
+# A GPU's batches are padded so that their shapes repeat: light ones to a power of two from the
+# first number, and the others to a multiple of the second.
+FEW_ROWS, GPU_ROWS = 16, 128
 MAX_COMPACTED_BYTES = 1 << 26  # the tensors of a larger context leave few holes between them
 HOST = torch.device("cpu")
 
-# Of the context that was last asked about a few rows: None at first, then its recorded pass.
-RECORDED: WeakKeyDictionary[_Pass, CudaGraph[Tensor] | None] = WeakKeyDictionary()
+# Of the context that last had a light batch, by rows: None at first, then the recorded pass.
+RECORDED: WeakKeyDictionary[_Pass, dict[int, CudaGraph[Tensor] | None]] = WeakKeyDictionary()
 
 
 class EncodedContext:
@@ -74,6 +77,7 @@ class _Pass:
         self._what = f"A context of {rows:,} rows and {width:,} columns with {members} members"
         per_row = (width + config.row_num_cls) * config.embed_dim
         self._batch_rows = BATCH_NUMBERS[device.type] // per_row
+        self._light_rows = max(LIGHT_NUMBERS // (per_row * members), FEW_ROWS)
         kept = config.memory_numbers(rows, width) * placement.dtype.itemsize  # by one member
         working = WORKING_BYTES * per_row * max(rows, min(self._batch_rows, 2048 * members))
         # The cache is sized for RAM, so many small contexts can fill a GPU before it drops any.
@@ -99,20 +103,24 @@ class _Pass:
         rows = x.shape[1]
         if self._device == HOST:
             return self._run(lambda: self._score(torch.from_numpy(x))).numpy()
-        padding = -rows % (FEW_ROWS if rows <= FEW_ROWS else GPU_ROWS)
-        padded = torch.from_numpy(np.pad(x, [(0, 0), (0, padding), (0, 0)]))
-        out, done = self._run(partial(self._start, padded))
+        size = max(1 << (rows - 1).bit_length(), FEW_ROWS)
+        size = size if size <= self._light_rows else rows + -rows % GPU_ROWS
+        padded = x if size == rows else np.pad(x, [(0, 0), (0, size - rows), (0, 0)])
+        out, done = self._run(partial(self._start, torch.from_numpy(padded)))
         done.synchronize()  # while the next batch is being launched
         return out[:, :rows].numpy().copy()
 
     def _start(self, x: Tensor) -> tuple[Tensor, torch.cuda.Event]:
-        recording = None
-        if x.shape[1] == FEW_ROWS and all(held.is_category.is_cuda for held in self.memories):
-            if self in RECORDED:
+        recording, rows = None, x.shape[1]
+        is_light = rows <= self._light_rows and self._divisor == 1
+        if is_light and all(held.is_category.is_cuda for held in self.memories):
+            if self not in RECORDED:
+                RECORDED.clear()
+            recordings = RECORDED.setdefault(self, {})
+            if rows in recordings:
                 work = partial(_score_all, self._network, self.memories, self._batch_rows)
-                recording = RECORDED[self] or CudaGraph(work, self._device)
-            RECORDED.clear()
-            RECORDED[self] = recording
+                recording = recordings[rows] or CudaGraph(work, self._device)
+            recordings[rows] = recording
         if recording:
             out = recording(x)
         else:

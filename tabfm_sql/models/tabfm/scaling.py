@@ -34,17 +34,21 @@ class Scaler:
         z = self._standardise(x)
         if self._powers is not None:
             with np.errstate(over="ignore"):  # a steep power, on a value far outside the context
-                z = (yeo_johnson(z, self._powers) - self._power_mean) / self._power_scale
-            z = z.clip(-1e300, 1e300)
-        beyond = np.nonzero((z < self._low) | (z > self._high))
-        far, low, high = z[beyond], self._low[beyond[1]], self._high[beyond[1]]
+                z = yeo_johnson(z, self._powers)
+                z -= self._power_mean
+                z /= self._power_scale
+        beyond = np.divmod(np.flatnonzero((z < self._low) | (z > self._high)), z.shape[1])
+        far, low, high = z[beyond].clip(-1e300, 1e300), self._low[beyond[1]], self._high[beyond[1]]
         far = np.maximum(low - np.log1p(np.abs(far)), far)
         z[beyond] = np.minimum(high + np.log1p(np.abs(far)), far)
         return z.astype(np.float32)
 
     def _standardise(self, x: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.where(np.isnan(x), 0, (x - self._mean) / self._scale).clip(-100, 100)
+            z = x - self._mean
+            z /= self._scale
+        z[np.isnan(x)] = 0
+        return z.clip(-100, 100, out=z)
 
 
 def _fences(z: Floats, counted: Flags) -> tuple[Floats, Floats]:

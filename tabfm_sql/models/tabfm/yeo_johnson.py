@@ -13,7 +13,11 @@ from tabfm_sql.data.arrays import Floats
 
 def yeo_johnson(z: Floats, powers: Floats) -> Floats:
     exponent = _exponents(z, powers)
-    return np.asarray(np.sign(z) * np.expm1(exponent * np.log1p(np.abs(z))) / exponent)
+    moved = np.log1p(np.abs(z))
+    moved *= exponent
+    np.expm1(moved, out=moved)
+    moved /= exponent
+    return np.copysign(moved, z, out=moved)
 
 
 def best_powers(z: Floats) -> Floats:
@@ -56,4 +60,5 @@ def best_powers(z: Floats) -> Floats:
 def _exponents(z: Floats, powers: Floats) -> Floats:
     """Each cell's exponent, kept just off zero, where the formula's limit is a logarithm."""
     above, below = (np.where(np.abs(p) < 1e-6, 1e-6, p) for p in (powers, 2 - powers))
-    return np.where(z >= 0, above, below)
+    is_above = z >= 0
+    return np.asarray(is_above * above + ~is_above * below)  # `where` is slow on random signs
