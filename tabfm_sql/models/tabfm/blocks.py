@@ -65,12 +65,14 @@ class Attention(nn.Module):
         keys = self.key_ln(self._split(self.k_proj(x)), dtype=x.dtype, turns=turns)
         return KeysValues(ops.by_head(keys), ops.by_head(self._split(self.v_proj(x))))
 
-    def forward(self, x: Tensor, seen: KeysValues, turns: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, seen: KeysValues, turns: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
         """A batch of one in ``x`` asks the same questions of every item in ``seen``."""
         gain = self.query_gain() if self.fixed_query_gain is None else self.fixed_query_gain
         queries = ops.rms_norm(self._split(self.q_proj(x)), gain, x.dtype, turns)
         queries = queries.transpose(1, 2).expand(len(seen.keys), -1, -1, -1)
-        return self.out_proj(ops.attention(queries, *seen).transpose(1, 2).flatten(2))
+        return self.out_proj(ops.attention(queries, *seen, mask).transpose(1, 2).flatten(2))
 
     def query_gain(self) -> Tensor:
         scale = F.softplus(self.per_dim_scale) / (math.log(2) * len(self.per_dim_scale) ** 0.5)
@@ -99,9 +101,11 @@ class Block(nn.Module, Shared):
         """The keys and values by which other tokens attend to ``source``."""
         return self.attn.keys_values(self.pre_attn_ln(source, dtype=self.operands))
 
-    def forward(self, x: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def forward(
+        self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
         normed = self.pre_attn_ln(x, dtype=self.operands)
-        return self._update(x, self.attn(normed, KeysValues(keys, values)))
+        return self._update(x, self.attn(normed, KeysValues(keys, values), mask=mask))
 
     def mix(self, x: Tensor, turns: Tensor, first: int | None) -> Tensor:
         """Self-attention. With ``first``, only that many tokens are computed and returned."""

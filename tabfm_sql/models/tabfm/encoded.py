@@ -23,7 +23,9 @@ from tabfm_sql.models.tabfm.loading import Placement, free_bytes, resident
 from tabfm_sql.models.tabfm.network import Memory, TabFM
 from tabfm_sql.models.tabfm.ops import even_slices, smaller_tiles
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
+from tabfm_sql.models.tabfm.stacking import encode_stacked, score_stacked, similar_lengths
 from tabfm_sql.runtime import memory
+from tabfm_sql.runtime.batching import batched, is_together
 from tabfm_sql.runtime.threads import on_device_thread
 
 T = TypeVar("T")
@@ -38,6 +40,9 @@ LIGHT_NUMBERS = 1 << 24
 # first number, and the others to a multiple of the second.
 FEW_ROWS, GPU_ROWS = 16, 128
 MAX_COMPACTED_BYTES = 1 << 26  # the tensors of a larger context leave few holes between them
+# Contexts and queries this small share their passes, padded by up to this factor.
+STACKED_ROWS, PADDING = 256, {"cpu": 1.1, "cuda": 4.0}
+STACKS_PER_BATCH = 8  # a stack of that size stays in a CPU's cache
 HOST = torch.device("cpu")
 
 # Of the context that last had a light batch, by rows: None at first, then the recorded pass.
@@ -93,6 +98,10 @@ class _Pass:
                 raise
             self._network, spills = resident(placement, least, self._what), True
         self.memories: list[Memory] = []
+        self._most_stacked = 0 if spills else min(STACKED_ROWS, self._batch_rows // 2 // members)
+        self._is_small = rows <= self._most_stacked
+        if self._is_small and is_together():
+            self.memories = [batched(_Pass._encode_each, (self._network, width), (self, context))]
         while (done := sum(len(held.is_category) for held in self.memories)) < members:
             rest = MemberInputs(*(part[done : done + 1 if spills else None] for part in context))
             held = self._run(partial(self._encode, rest))
@@ -100,7 +109,14 @@ class _Pass:
             del held
 
     def score(self, x: np.ndarray) -> np.ndarray:
-        rows = x.shape[1]
+        _, rows, width = x.shape
+        if (
+            self._is_small
+            and rows <= self._most_stacked
+            and is_together()
+            and len(self.memories) == 1
+        ):
+            return batched(_Pass._score_each, (self._network, width), (self, x))
         if self._device == HOST:
             return self._run(lambda: self._score(torch.from_numpy(x))).numpy()
         size = max(1 << (rows - 1).bit_length(), FEW_ROWS)
@@ -109,6 +125,34 @@ class _Pass:
         out, done = self._run(partial(self._start, torch.from_numpy(padded)))
         done.synchronize()  # while the next batch is being launched
         return out[:, :rows].numpy().copy()
+
+    @staticmethod
+    def _encode_each(requests: list[tuple[_Pass, MemberInputs]]) -> list[Memory]:
+        def encode(group: list[int]) -> list[Memory]:
+            each = encode_stacked(first._network, [requests[at][1] for at in group])
+            return [_compacted(held) if first._device == HOST else held.copy() for held in each]
+
+        first = requests[0][0]
+        return first._in_groups(encode, [context.x.shape for _, context in requests])
+
+    @staticmethod
+    def _score_each(requests: list[tuple[_Pass, np.ndarray]]) -> list[np.ndarray]:
+        def score(group: list[int]) -> list[np.ndarray]:
+            memories = [requests[at][0].memories[0] for at in group]
+            return score_stacked(first._network, memories, [requests[at][1] for at in group])
+
+        first = requests[0][0]
+        return first._in_groups(score, [x.shape for _, x in requests])
+
+    def _in_groups(self, work: Callable[[list[int]], list[T]], shapes: list[tuple]) -> list[T]:
+        def run() -> list[T]:
+            found: dict[int, T] = {}
+            most = self._batch_rows // STACKS_PER_BATCH // self._divisor
+            for group in similar_lengths(shapes, PADDING[self._device.type], most):
+                found.update(zip(group, work(group), strict=True))
+            return [found[at] for at in range(len(shapes))]
+
+        return self._run(run)
 
     def _start(self, x: Tensor) -> tuple[Tensor, torch.cuda.Event]:
         recording, rows = None, x.shape[1]

@@ -35,6 +35,15 @@ class Memory:
 
     is_category: Tensor  # [M, H]
     seen: dict[nn.Module, KeysValues] = field(default_factory=dict)
+    mask: Tensor | None = None  # [M, N], where contexts are padded to one length; see stacking.py
+
+    def masks(self, repeats: int = 1) -> list[Tensor]:
+        """The mask, if there is one, with each member's repeated."""
+        return [] if self.mask is None else [self.mask.repeat_interleave(repeats, dim=0)]
+
+    def copy(self) -> Memory:
+        seen = {block: KeysValues(*map(torch.clone, pair)) for block, pair in self.seen.items()}
+        return Memory(self.is_category, seen, self.mask)
 
     def to(self, device: torch.device) -> Memory:
         # A non-blocking copy to the host lands in pinned memory, which torch rounds up to a power
@@ -59,9 +68,11 @@ class TabFM(nn.Module, Shared):
         self.row_interactor_2 = RowStage(config, keep=config.row_num_cls)
         self.icl_predictor = ContextStage(config)
 
-    def encode(self, x: Tensor, y: Tensor, is_category: Tensor) -> Memory:
+    def encode(
+        self, x: Tensor, y: Tensor, is_category: Tensor, mask: Tensor | None = None
+    ) -> Memory:
         """Read a context: ``x`` is [M, N, H], ``y`` is [M, N] class codes or scaled targets."""
-        memory = Memory(is_category)
+        memory = Memory(is_category, mask=mask)
         self.icl_predictor.encode(self._row_vectors(x, y, memory), y, memory)
         return memory
 
@@ -148,12 +159,13 @@ class InducedBlock(nn.Module):
 
     def forward(self, columns: Tensor, memory: Memory, is_context: bool) -> Tensor:
         if is_context:
-            summary = tiled(self._summarise, columns, whole_sequences=True)
+            masks = memory.masks(len(columns) // len(memory.is_category))
+            summary = tiled(self._summarise, columns, *masks, whole_sequences=True)
             memory.seen[self] = self.mab2.remember(summary)
         return tiled(self.mab2, columns, *memory.seen[self], overwrite=True)
 
-    def _summarise(self, columns: Tensor) -> Tensor:
-        return self.mab1(self.ind_vectors[None], *self.mab1.remember(columns))
+    def _summarise(self, columns: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.mab1(self.ind_vectors[None], *self.mab1.remember(columns), mask)
 
 
 class ColumnStage(nn.Module):
@@ -239,11 +251,11 @@ class ContextStage(nn.Module):
         *early, last = self.tf_icl
         for block in early:
             memory.seen[block] = block.remember(rows)
-            rows = tiled(block, rows, *memory.seen[block], overwrite=True)
+            rows = tiled(block, rows, *memory.seen[block], *memory.masks(), overwrite=True)
         # Nothing reads what the last block would make of the context.
         memory.seen[last] = last.remember(rows)
 
     def forward(self, rows: Tensor, memory: Memory) -> Tensor:
         for block in self.tf_icl:
-            rows = tiled(block, rows, *memory.seen[block], overwrite=True)
+            rows = tiled(block, rows, *memory.seen[block], *memory.masks(), overwrite=True)
         return self.decoder(self.ln(rows))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -23,6 +23,8 @@ TILE_SCORES = 1 << 20
 _EPSILON = torch.tensor(1e-6, dtype=torch.float32, device="cpu")
 SOFTMAX_RANGE = 2.0**90  # fp32 and bf16 reach 2**127; the rest is room for the values
 FUSED_FROM_KEYS, FUSED_FROM_KEYS_IN_TRAINING = 129, 257
+HAS_WIDE_VECTORS = torch.cpu._is_avx512_supported() and torch.backends.mkldnn.is_available()
+ONEDNN_ATTENTION_THREADS = 4
 # cuDNN's attention is the fastest, but it stops to plan for each new shape.
 CUDNN_FROM_PRODUCTS = 1 << 35
 _UNPLANNED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -121,38 +123,79 @@ def score_unit(device: torch.device) -> float:
     return 1.0 if device.type == "cuda" else 1 / math.log(2)
 
 
-def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Unmasked attention on [batch, heads, tokens, head width]. Queries are in `score_unit`s."""
+def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Attention on [batch, heads, tokens, head width]. Queries are in `score_unit`s.
+
+    A ``mask`` is [batch, keys], with -inf for the keys that are only padding and 0 for the others.
+    """
     count, width = keys.shape[2:]
-    if (gpu := _gpu(keys)) and count <= gpu.MAX_KEYS and width <= gpu.MAX_WIDTH:
+    if mask is not None:
+        mask = mask.to(keys.dtype)[:, None, None]
+    elif (gpu := _gpu(keys)) and count <= gpu.MAX_KEYS and width <= gpu.MAX_WIDTH:
         by_token = (z.transpose(1, 2) for z in (queries, keys, values))
         return gpu.ShortAttention.apply(*by_token).transpose(1, 2)
     if keys.is_cuda:
         queries = queries if queries.stride(0) else queries.contiguous()
         is_long = queries.numel() * count >= CUDNN_FROM_PRODUCTS
         with sdpa_kernel([SDPBackend.CUDNN_ATTENTION] * is_long + _UNPLANNED, set_priority=True):
-            return F.scaled_dot_product_attention(queries, keys, values, scale=1.0)
+            return F.scaled_dot_product_attention(queries, keys, values, mask, scale=1.0)
+    step, size = _attend, max(TILE_SCORES // count, 128)
     fused_from = FUSED_FROM_KEYS_IN_TRAINING if torch.is_grad_enabled() else FUSED_FROM_KEYS
     if keys.dtype == torch.float32 and count >= fused_from:
-        return F.scaled_dot_product_attention(queries, keys, values, scale=math.log(2))
-    q, k, v = (z.flatten(0, 1) for z in (queries, keys, values))
-    size = max(TILE_SCORES // k.shape[1], 128)
-    return tiled(_attend, q, k, v, size=size).unflatten(0, queries.shape[:2])
+        if mask is not None or not _suits_onednn(queries, keys):
+            return F.scaled_dot_product_attention(queries, keys, values, mask, scale=math.log(2))
+        step, size = partial(_attend, product=_onednn_product), min(size, queries.shape[2])
+    masks = [] if mask is None else [mask.expand(-1, keys.shape[1], -1, -1)]
+    parts = (z.flatten(0, 1) for z in (queries, keys, values, *masks))
+    return tiled(step, *parts, size=size).unflatten(0, queries.shape[:2])
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Faster than PyTorch's fused CPU kernel on few keys, and in bf16.
+def _attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None = None,
+    product: Callable[[Tensor, Tensor], Tensor] = torch.bmm,
+) -> Tensor:
+    """Faster than PyTorch's fused CPU kernel on few keys, in bf16, and with oneDNN's products.
 
     A softmax subtracts the largest score only to stay in range, so that is left until it is needed.
     """
-    weights = torch.bmm(queries, keys.mT).exp2_()
+
+    def scores() -> Tensor:
+        found = product(queries, keys.mT)
+        return found if mask is None else found.add_(mask)
+
+    weights = scores().exp2_()
     total = weights.sum(-1, keepdim=True)
     least, most = torch.aminmax(total.detach())
     if not 1 / SOFTMAX_RANGE < least.item() <= most.item() < SOFTMAX_RANGE:
-        scores = torch.bmm(queries, keys.mT)
-        weights = (scores - scores.amax(-1, keepdim=True)).exp2_()
+        weights = scores()
+        weights = (weights - weights.amax(-1, keepdim=True)).exp2_()
         total = weights.sum(-1, keepdim=True)
-    return torch.bmm(weights, values).div_(total)
+    return product(weights, values).div_(total)
+
+
+def _suits_onednn(queries: Tensor, keys: Tensor) -> bool:
+    """The fused kernel leaves AVX-512 unused on AMD's CPUs, but shares heads among many threads."""
+    asked = queries.shape[2]
+    return (
+        HAS_WIDE_VECTORS
+        and not torch.is_grad_enabled()
+        and torch.get_num_threads() <= ONEDNN_ATTENTION_THREADS
+        and asked >= 64
+        and asked * keys[0, 0].numel() >= small_product()
+    )
+
+
+def small_product() -> int:
+    """Below this many multiplications F.linear is quicker than oneDNN, which is slow to start."""
+    return min(torch.get_num_threads() ** 2, 8) << 20 if HAS_WIDE_VECTORS else 1 << 26
+
+
+def _onednn_product(left: Tensor, right: Tensor) -> Tensor:
+    """`torch.bmm` for a batch of one."""
+    return torch.ops.mkldnn._linear_pointwise(left, right[0].T.contiguous(), None, "none", [], "")
 
 
 def tiled(

@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tabfm_sql.models.tabfm.ops import small_product
+
 # Below these widths, a CPU gains no speed by bf16, and loses the most accuracy.
 NARROW_FROM_WIDTH = 128
 NARROW_AUTO_FROM_ROW_DIM = 256
 SMALL_WEIGHT = 1 << 16  # numbers
-# In multiplications. With AVX-512 oneDNN pays sooner, as F.linear leaves that unused on AMD's CPUs.
-SMALL_PRODUCT = 1 << (23 if torch.cpu._is_avx512_supported() else 26)
 
 
 def operand_dtype(precision: str, device: torch.device, row_dim: int) -> torch.dtype:
@@ -49,9 +49,8 @@ class Product(nn.Module):
             # It is fastest on weights that were put into its own layout once.
             pack = torch.ops.mkldnn._reorder_linear_weight
             self._for_onednn = pack(self._weight) if may_copy else self._weight
-        # A call to oneDNN costs more to start, so a small product is quicker without it.
         is_small = weight.numel() <= SMALL_WEIGHT
-        self._plain_up_to = SMALL_PRODUCT // len(weight) if is_small else 0
+        self._plain_up_to = small_product() // len(weight) if is_small else 0
         if self._for_onednn is not None and not is_small:
             self._weight = self._for_onednn
         elif may_copy and self._weight is weight:
