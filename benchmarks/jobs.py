@@ -41,7 +41,7 @@ JOBS = [
 
 
 def tables_of(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Tenants' sizes vary by a fifth. A quarter of the columns are categories."""
+    """Numbers, and a smooth function of them. Tenants' sizes vary by a fifth."""
     rng = np.random.default_rng(0)
     sizes = rng.uniform(0.8, 1.2, job.tenants) if job.tenants > 1 else np.ones(1)
     known = np.repeat(np.arange(job.tenants), (sizes * job.rows).round().astype(int))
@@ -51,8 +51,6 @@ def tables_of(job: Job) -> tuple[pd.DataFrame, pd.DataFrame]:
     scores = hidden @ rng.normal(size=(8, job.classes or 1)) * 2
     scores += rng.gumbel(size=scores.shape)
     table = pd.DataFrame(x).add_prefix("x")
-    for name in table.columns[::4]:
-        table[name] = pd.cut(table[name], [-9, -1, -0.3, 0.3, 1, 9], labels=[*"abcde"])
     table["label"] = scores.argmax(1).astype(str) if job.classes else scores[:, 0]
     table["tenant"] = tenant
     return table[: len(known)], table[len(known) :]
@@ -67,7 +65,6 @@ def peer(job: Job, context: pd.DataFrame, query: pd.DataFrame) -> None:
     if job.peer == "CatBoost":
         make = partial(
             getattr(catboost, f"CatBoost{kind}"),
-            cat_features=list(context.select_dtypes("category")),
             verbose=False,
             allow_writing_files=False,
             thread_count=1,

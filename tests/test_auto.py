@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from helpers import call, predict
 
+from tabfm_sql.models.auto import boosting
+
 
 def rows(count, label, more=""):
     cells = ", ".join(f"hash(range, {j}) % 1000 / 1000 AS x{j}" for j in range(3))
@@ -23,7 +25,7 @@ def trees(choice):
 
 def test_each_partition_gets_the_models_that_suit_it(con):
     label = "if(tenant = 0, x0 - 2 * x1, (x0 * 6)::INT % 2)"
-    context, query = (rows(count, label, "range % 2 AS tenant, ") for count in (240, 2))
+    context, query = (rows(count, label, "range % 2 AS tenant, ") for count in (320, 2))
     line, steps = choices(con, context, query, partition_by=["tenant"])
     assert trees(line) < 0.1 and steps["linear"][1] < 0.1
     assert all(min(choice.values())[1] > 0.3 for choice in (line, steps))  # the best one's weight
@@ -35,12 +37,13 @@ def test_each_partition_gets_the_models_that_suit_it(con):
 
 
 def test_trees_grown_side_by_side_are_those_grown_in_turn(con, monkeypatch, empty_cache):
-    context, found = rows(80, "(x0 * 6)::INT % 2 + x1"), []
+    context, found = rows(160, "(x0 * 6)::INT % 2 + x1"), []
+    monkeypatch.setattr(boosting, "RANDOMISED_ROWS", 0)
     for threads in ("1", "2"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         empty_cache()
         found += choices(con, context, rows(1, 0))
-    assert found[0] == found[1] and trees(found[0]) > 0
+    assert found[0] == found[1] and "randomised trees" in found[0]
 
 
 def test_a_large_pool_drops_a_network_that_adds_nothing(con):
@@ -51,6 +54,35 @@ def test_a_large_pool_drops_a_network_that_adds_nothing(con):
     some = "FROM pool LIMIT 3000"
     truth = con.sql(some).fetchnumpy()["label"]
     assert np.mean(predict(con, "pool", some, "auto").argmax(1) == truth) > 0.99
+
+
+def test_a_few_rows_get_only_the_two_models_that_suit_them(con):
+    [choice] = choices(con, rows(50, "x0 + x1 > 1"), rows(1, 0))
+    assert list(choice) == ["tabfm-mini", "gaussian process"]
+    assert choice["tabfm-mini"][1] > 0.5
+
+
+def test_trees_of_many_classes_go_on_only_if_they_keep_up(con):
+    [smooth] = choices(con, rows(160, "'c' || (3 * (x0 + x1 + x2))::INT"), rows(1, 0))
+    [noisy] = choices(con, rows(160, "'c' || hash(range, 9) % 8"), rows(1, 0))
+    assert "boosted trees" in noisy.keys() - smooth.keys()
+
+
+LEDGER = """SELECT 'payee ' || chr(65 + payee // 26) || chr(65 + payee % 26) AS payee,
+        exp(account % 2 * 3 + hash(i, 3) % 100 / 100) AS amount, 'code ' || account AS label
+    FROM (SELECT i, (hash(i) % 100)::INT AS payee, payee % 25 * 2 + hash(i, 2) % 2 AS account
+          FROM range({}, {}) t(i))"""
+
+
+def test_many_classes_that_a_payee_and_an_amount_give_away_take_one_step(con):
+    context, query = LEDGER.format(0, 700), LEDGER.format(700, 900)
+    [choice] = choices(con, context, query + " LIMIT 1")
+    assert list(choice) == ["naive bayes", "gaussian process", "linear"]
+    sql = call("AI_PREDICT", "auto", context, query)
+    [(right, chance)] = con.sql(f"""
+        SELECT avg((predicted_label = label)::INT), avg(predicted_label_probs[label]) FROM {sql}
+    """).fetchall()
+    assert right > 0.95 and chance > 0.85  # the payee alone gives a half
 
 
 def test_a_random_label_gets_no_confidence(con):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import NamedTuple
 
@@ -14,17 +15,21 @@ from tabfm_sql.data.metrics import error_of
 from tabfm_sql.data.splits import FOLDS, Split, out_of_fold
 from tabfm_sql.models.base import Fit, Predictor
 from tabfm_sql.models.subset import SubsetPredictor
+from tabfm_sql.runtime.batching import together
 from tabfm_sql.runtime.cancellation import check_cancelled
 
 SCORED_ROWS = 1500  # once this many are scored, the remaining folds are not
+MANY_CLASSES = 10  # with more, a row says more and a fold costs more, so half as many are enough
 MAX_FOLD_ROWS = 4000  # that are scored in one fold
 FORWARD_FOLDS = 4
+TOGETHER_ROWS = 300  # up to here, the folds share their passes of the network
 
 
 class Candidate(NamedTuple):
     held_out: Floats  # the predictions for `CrossValidation.rows`
     refit: Callable[[], Predictor]  # fits the model that will answer queries
     training_rows: int  # how many of the context's rows that one learns from
+    trust: float = 1  # how much weight it is expected to earn, beside others of as many rows
 
 
 class CrossValidation:
@@ -34,7 +39,8 @@ class CrossValidation:
         if data.splitter.time is not None:
             # The latest periods are most like the query's, and the first has least to learn from.
             self.splits = self.splits[::-1][:FORWARD_FOLDS]
-        needed = -(-SCORED_ROWS // len(self.splits[0].test))
+        enough = SCORED_ROWS if data.target.outputs <= MANY_CLASSES else SCORED_ROWS // 2
+        needed = -(-enough // len(self.splits[0].test))
         if every_period and data.splitter.time is not None:
             needed = len(self.splits)
         # The first splits, with those of their test rows that are scored.
@@ -43,6 +49,17 @@ class CrossValidation:
         ]
         self.rows = np.concatenate([split.test for split in self.scored])
         self.truth = data.target.take(self.rows)
+
+    def first_fold(self) -> CrossValidation:
+        """The same, as if it had no other fold. Its rows are the first of ``rows``."""
+        first = copy(self)
+        first.splits, first.scored, first.rows = (
+            self.splits[:1],
+            self.scored[:1],
+            self.scored[0].test,
+        )
+        first.truth = self.data.target.take(first.rows)
+        return first
 
     def sample(self, most: int, rows: Ints | None = None) -> Ints:
         """Up to ``most`` of the rows, evenly over the classes or the range of the label."""
@@ -59,7 +76,9 @@ class CrossValidation:
         def fit_and_predict(train: Ints, test: Ints) -> Floats:
             return self._fit(fit, most, train).predict(self.data.inputs.take(test)).values
 
-        return out_of_fold(self.scored, fit_and_predict)
+        if len(self.data) > TOGETHER_ROWS:
+            return out_of_fold(self.scored, fit_and_predict)
+        return np.vstack(together(lambda split: fit_and_predict(*split), self.scored))
 
     def candidate(self, held_out: Floats, fit: Fit, most: int) -> Candidate:
         return Candidate(held_out, partial(self._fit, fit, most), min(most, len(self.data)))

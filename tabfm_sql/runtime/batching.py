@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
+from copy import copy
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
@@ -98,8 +99,9 @@ def _answer(jobs: list[_Job]) -> None:
         try:
             answers = batch[0][1].answer_all([call.request for _, call in batch])
         except BaseException as error:
-            for job, call in batch:
-                job.resume = partial(call.answer.set_exception, error)
+            for job, call in batch:  # a copy each, since a job may add its name to the message
+                own = copy(error).with_traceback(error.__traceback__)
+                job.resume = partial(call.answer.set_exception, own)
         else:
             for (job, call), answer in zip(batch, answers, strict=True):
                 job.resume = partial(call.answer.set_result, answer)

@@ -14,9 +14,10 @@ from tabfm_sql.models.auto.weights import fit_weights
 from tabfm_sql.models.base import CandidateScore, Predictor
 from tabfm_sql.models.cross_validation import Candidate, CrossValidation
 
-# How far a weight, and the weights' sum, are expected to lie from an even blend. A few held-out
-# rows cannot move them far; thousands can.
+# How far a weight, and the weights' sum, are expected to lie from their prior. A few held-out rows
+# cannot move them far; thousands can.
 WEIGHT_SD, SUM_SD = 0.18, 0.15
+FEW_ROWS, WEIGHT_SD_OF_FEW = 150, 0.1  # so few also flatter whatever is tuned on them
 MIN_WEIGHT = 0.03
 MIN_GAIN = 0.003  # the share of the error that a costly candidate has to save
 
@@ -57,8 +58,9 @@ class Blend(Predictor):
         truth = cv.truth
         if not truth.is_classification:
             truth = Target.of_numbers(self._scaler.transform(truth.values))
-        prior = np.sqrt([each.training_rows for each in candidates.values()])
-        prior_precision = np.eye(len(candidates)) / WEIGHT_SD**2 + 1 / SUM_SD**2
+        prior = np.array([each.trust * each.training_rows**0.5 for each in candidates.values()])
+        spread = WEIGHT_SD if len(cv.data) > FEW_ROWS else WEIGHT_SD_OF_FEW
+        prior_precision = np.eye(len(candidates)) / spread**2 + 1 / SUM_SD**2
         weights = fit_weights(terms, truth, prior / prior.sum(), prior_precision)
         if len(candidates) > 1 and weights.min() < MIN_WEIGHT:
             least = [*candidates][weights.argmin()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.data.target import Prediction, Target
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.classical.trees import REPEATABLE, stop_if_cancelled
-from tabfm_sql.models.cross_validation import Candidate, CrossValidation
+from tabfm_sql.models.cross_validation import MANY_CLASSES, Candidate, CrossValidation
 from tabfm_sql.models.estimator import NATIVE_EXPANSION
 from tabfm_sql.models.matrices import Native
 from tabfm_sql.models.openmp import import_lightgbm
@@ -20,7 +20,11 @@ from tabfm_sql.runtime.threads import parallel_map
 
 # Up to this many rows the folds' own trees answer together. Past it, one set is grown on them all.
 BAGGED_ROWS = 20_000
+RANDOMISED_ROWS = 2048  # with fewer, the network reads them all and random thresholds add nothing
 MAX_ROUNDS, MAX_TREES, PATIENCE = 1000, 2400, 25
+# A round grows a tree for each class. So from this many, trees are first tried on one fold, and go
+# no further if their error there is this many times another candidate's.
+RACED_CLASSES, OUTRUN = 8, 1.25
 THREADED_CELLS = 10**6  # under this, threads spend longer waiting for each other than they save
 
 
@@ -29,7 +33,7 @@ def _keeps_to_one_core(rows: int, width: int) -> bool:
 
 
 def _settings(rows: int, width: int, outputs: int, randomised: bool) -> dict[str, Any]:
-    """Random thresholds average to a smoother function, which suits few rows."""
+    """Random thresholds average to a smoother function."""
     is_large = rows > BAGGED_ROWS
     rate = 0.1 if randomised or is_large else 0.05
     return REPEATABLE | {
@@ -51,16 +55,25 @@ def _settings(rows: int, width: int, outputs: int, randomised: bool) -> dict[str
     }
 
 
-def try_trees(cv: CrossValidation) -> dict[str, Candidate]:
+def try_trees(cv: CrossValidation, rivals: Collection[Candidate]) -> dict[str, Candidate]:
     """Where each kind of trees keeps only one core busy, they grow side by side."""
     kinds = {"boosted trees": False}
-    if len(cv.data) <= BAGGED_ROWS:  # past that, they cost much and add little
+    if RANDOMISED_ROWS < len(cv.data) <= BAGGED_ROWS:
         kinds["randomised trees"] = True
     read = Native(cv.data.inputs)
     x = read(cv.data.inputs)
+
+    def grow(randomised: bool) -> Candidate | None:
+        if cv.data.target.outputs >= RACED_CLASSES and len(cv.scored) > 1:
+            first = cv.first_fold()
+            best = min(first.error(each.held_out[: len(first.rows)]) for each in rivals)
+            if first.error(_grow(first, read, x, randomised).held_out) > OUTRUN * best:
+                return None
+        return _grow(cv, read, x, randomised)
+
     has_room = _keeps_to_one_core(*x.shape) and os.environ.get("OMP_NUM_THREADS") != "1"
-    grown = parallel_map(partial(_grow, cv, read, x), list(kinds.values()), 2 if has_room else 1)
-    return dict(zip(kinds, grown, strict=True))
+    grown = parallel_map(grow, list(kinds.values()), 2 if has_room else 1)
+    return {name: each for name, each in zip(kinds, grown, strict=True) if each}
 
 
 def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) -> Candidate:
@@ -72,6 +85,7 @@ def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) ->
     )
     # The trees of forward folds have not seen the latest rows, so they cannot be kept.
     is_bagged = len(x) <= BAGGED_ROWS and cv.data.splitter.time is None
+    is_bagged &= target.outputs <= MANY_CLASSES or len(cv.scored) == len(cv.splits)
     # A gain far below what one row adds to the error is not worth more trees.
     min_gain = max(1e-5, (0.1 if target.is_classification else 0.02) / len(x))
     stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=min_gain)

@@ -6,6 +6,8 @@ held-out predictions but by fitting again.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats, softmax
@@ -27,16 +29,17 @@ COLUMN_STEP = 0.3  # these are many, so the search moves each of them more slowl
 MIN_NOISE = 1e-4
 
 
-def try_gaussian_process(cv: CrossValidation) -> Candidate:
-    process = GaussianProcess(cv)
+def try_gaussian_process(cv: CrossValidation, reads_encodings: bool = True) -> Candidate:
+    process = GaussianProcess(cv, reads_encodings)
     return Candidate(process.held_out, lambda: process, min(MAX_ROWS, len(cv.data)))
 
 
 class GaussianProcess(Predictor):
     """Matérn 3/2 on one-hot classes or a numeric target, with the likeliest length scales."""
 
-    def __init__(self, cv: CrossValidation) -> None:
-        inputs, target, rows = cv.data.inputs, cv.data.target, cv.sample(MAX_ROWS)
+    def __init__(self, cv: CrossValidation, reads_encodings: bool) -> None:
+        self._reads_encodings = reads_encodings
+        inputs, target, rows = self._own(cv.data.inputs), cv.data.target, cv.sample(MAX_ROWS)
         self._task, self._read = target.task, Dense(inputs)
         self._link = (_ClassLink if target.is_classification else _NumberLink)(target)
         x, y = self._read(inputs.take(rows)), self._link.outputs(target.take(rows))
@@ -67,7 +70,10 @@ class GaussianProcess(Predictor):
         self.held_out = self._link(scores)
 
     def predict(self, inputs: Inputs) -> Prediction:
-        return Prediction(self._task, self._link(self._latent(inputs)))
+        return Prediction(self._task, self._link(self._latent(self._own(inputs))))
+
+    def _own(self, inputs: Inputs) -> Inputs:
+        return inputs if self._reads_encodings else replace(inputs, encodings=())
 
     def _latent(self, inputs: Inputs) -> Floats:
         x = self._read(inputs) * self._scales

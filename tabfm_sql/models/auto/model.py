@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tabfm_sql.data.inputs import TrainingSet
-from tabfm_sql.models.auto.blend import Blend
+from tabfm_sql.models.auto.blend import FEW_ROWS, Blend
 from tabfm_sql.models.auto.boosting import BAGGED_ROWS, try_trees
 from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
+from tabfm_sql.models.auto.logistic import try_logistic
+from tabfm_sql.models.auto.naive_bayes import try_naive_bayes
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.linear import try_linear
 from tabfm_sql.models.classical.trained import CLASSES_AT_ONCE
@@ -23,7 +27,10 @@ from tabfm_sql.options import Options
 from tabfm_sql.runtime.progress import set_stage
 
 LINEAR_ROWS = 50_000
-TREE_ROWS = 12  # with fewer, trees barely split, and too few are held out to show it
+NETWORK_TRUST = 5  # how many times another candidate's weight the network is expected to earn
+# Target encodings carry the signal if they bring the error below this share of that without them.
+# A large pool has rows enough for trees to add to them, unless little of the error is left.
+ENCODED_SHARE, LITTLE_LEFT = 0.9, 0.2
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,11 @@ class Auto(Model):
         return replace(self, network=self.network.on(backend))
 
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
-        blend = fit_any_classes(partial(self._blend, options), CLASSES_AT_ONCE, data)
+        set_stage("trying models on held-out context rows")
+        blend: Predictor | None = None
+        if data.target.outputs > CLASSES_AT_ONCE and data.inputs.has_encodings:
+            blend = _blend_of_encodings(CrossValidation(data, small_seed(options)))
+        blend = blend or fit_any_classes(partial(self._blend, options), CLASSES_AT_ONCE, data)
         return Guarded(blend, data, extends_trends=True)
 
     def scout(self, data: TrainingSet, options: Options) -> Predictor:
@@ -56,14 +67,15 @@ class Auto(Model):
         return Guarded(model.scout(data, options), data, extends_trends=True)
 
     def _blend(self, options: Options, data: TrainingSet) -> Blend:
-        set_stage("trying models on held-out context rows")
         cv, rows = CrossValidation(data, small_seed(options)), len(data)
         candidates = {self.network.name: self._try_network(cv, options)}
-        if rows >= TREE_ROWS:
-            candidates |= try_trees(cv)
-        candidates["linear"] = try_linear(cv, LINEAR_ROWS)
         if rows <= BAGGED_ROWS:  # past that, it costs much and adds little
             candidates["gaussian process"] = try_gaussian_process(cv)
+        if data.target.outputs > 2 and data.inputs.has_encodings:
+            candidates["naive bayes"] = try_naive_bayes(cv)
+        if rows > FEW_ROWS:  # with fewer, these add nothing to the two above
+            candidates["linear"] = try_linear(cv, LINEAR_ROWS)
+            candidates |= try_trees(cv, candidates.values())
         # On a large pool, a model that slows every query row down has to earn its place.
         slow = [self.network.name, "linear" if rows > BAGGED_ROWS else "gaussian process"]
         set_stage("training on the context")
@@ -72,4 +84,19 @@ class Auto(Model):
     def _try_network(self, cv: CrossValidation, options: Options) -> Candidate:
         most, fit = self.network.max_context, partial(self.network.fit, options=options)
         one_member = partial(fit, options=replace(options, n_ensembles=1))
-        return cv.candidate(cv.predict(one_member, most), fit, most)
+        found = cv.candidate(cv.predict(one_member, most), fit, most)
+        return found._replace(trust=NETWORK_TRUST)
+
+
+def _blend_of_encodings(cv: CrossValidation) -> Blend | None:
+    """All classes in one step, where a text or a column of many categories tells them apart."""
+    candidates = {
+        "naive bayes": try_naive_bayes(cv),
+        "gaussian process": try_gaussian_process(cv, reads_encodings=False),
+    }
+    encoded, plain = (cv.error(each.held_out) for each in candidates.values())
+    guess = cv.error(np.tile(cv.data.target.mean(), (len(cv.rows), 1)))
+    is_large = len(cv.data) > BAGGED_ROWS
+    if encoded > ENCODED_SHARE * plain or (is_large and encoded > LITTLE_LEFT * guess):
+        return None
+    return Blend(candidates | try_logistic(cv), cv, ["gaussian process"])

@@ -32,8 +32,8 @@ def fit_weights(
             value = ROW_WORTH * len(total) * np.log(variance) / 2
             miss = ROW_WORTH * (total - wanted) / variance
         pull = prior_precision @ (weights - prior)
-        return value + pull @ (weights - prior) / 2, (predictions * miss).sum((1, 2)) + pull
+        return value + pull @ (weights - prior) / 2, np.tensordot(predictions, miss, 2) + pull
 
     bounds = [(0, None)] * len(prior)
-    best = minimize(loss, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12)
+    best = minimize(loss, prior, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-10)
     return np.asarray(best.x)
