@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame
@@ -24,6 +25,13 @@ from tabfm_sql.options import Options
 WEIGHT, GROUP, STRATEGY = "_support_weight", "_support_group", "_support_strategy"
 PARTITION = "_support_partition"  # only with partition_by
 SUPPORT_COLUMNS = (WEIGHT, GROUP, STRATEGY, PARTITION)
+MANY_ROWS = 100_000
+
+
+def release_unused(rows: int) -> None:
+    """Arrow keeps freed memory for a while, so a few copies of many rows in turn would add up."""
+    if rows > MANY_ROWS:
+        pa.default_memory_pool().release_unused()
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,7 @@ class Pool:
         return np.tile(self.weight / self.weight.sum() @ labels, (rows, 1))
 
     def take(self, rows: Ints) -> Pool:
+        release_unused(len(rows))
         per_row = (self.position[rows], self.weight[rows], self.time[rows], self.known_at[rows])
         return Pool(self.frame.take(rows), *per_row, self.options, self.task)
 

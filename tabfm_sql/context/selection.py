@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tabfm_sql.context.neighbourhoods import BORROWED_SHARE, divide
-from tabfm_sql.context.pool import GROUP, PARTITION, STRATEGY, WEIGHT, Pool
+from tabfm_sql.context.pool import GROUP, PARTITION, STRATEGY, WEIGHT, Pool, release_unused
 from tabfm_sql.context.sampling import sample_rows
 from tabfm_sql.data.arrays import Ints, rank_within
 from tabfm_sql.data.frame import Column, Frame, Kind
@@ -93,7 +93,10 @@ def choose_support(pool: Pool, model: Budget, seed: int) -> Support:
         kept = np.sort(order[rank_within(group[order]) < size])
         weight = weight * np.maximum(np.bincount(group) / size, 1)[group]
         pool, group = replace(pool, weight=weight).take(kept), group[kept]
-    return _in_canonical_order(pool, group, strategy)
+    support = _in_canonical_order(pool, group, strategy)
+    del pool
+    release_unused(len(group))
+    return support
 
 
 def _in_canonical_order(pool: Pool, group: Ints, strategy: str) -> Support:
@@ -103,8 +106,8 @@ def _in_canonical_order(pool: Pool, group: Ints, strategy: str) -> Support:
     support = Support(replace(pool, weight=weight), group, strategy)
     if strategy == ALL and not pool.is_stored:
         return support  # in order already
-    support = support.take(np.lexsort((weight, group)))  # decides between equal rows
-    return support.take(support.pool.canonical_order())
+    ties = np.lexsort((weight, group))  # decides between equal rows
+    return support.take(ties[support.pool.take(ties).canonical_order()])
 
 
 def _as_stored(pool: Pool) -> Support:

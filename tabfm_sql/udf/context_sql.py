@@ -12,6 +12,7 @@ from tabfm_sql.options import Options
 from tabfm_sql.udf.request import Request
 
 _OURS = ("__tabfm_hashes", "__tabfm_draw")
+_PASSED = "__tabfm_passed"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class ContextSql:
                 ))
             ),
             __tabfm_rows AS NOT MATERIALIZED (
+                SELECT *, {{
+                    {row_and_keys(options, _OURS)}, hashes: __tabfm_hashes, draw: __tabfm_draw.value
+                }} AS {_PASSED}
                 FROM (
                     -- In a projection, the UDF sees only rows that every filter has passed.
                     SELECT *, tabfm_admit(
@@ -54,18 +58,20 @@ class ContextSql:
     @property
     def passed(self) -> str:
         """What a UDF gets of one of __tabfm_rows."""
-        return (
-            f"{{{row_and_keys(self.request.options, _OURS)}, "
-            "hashes: __tabfm_hashes, draw: __tabfm_draw.value}"
-        )
+        return _PASSED
 
     @property
     def whole(self) -> str:
         """One of __tabfm_rows, with the columns that the user gave it."""
-        return f"struct_pack(*COLUMNS(* EXCLUDE ({_listed([*_OURS, *SUPPORT_COLUMNS])})))"
+        return f"struct_pack(*COLUMNS(* EXCLUDE ({_listed([*_OURS, _PASSED, *SUPPORT_COLUMNS])})))"
 
     def arguments(self, rows: str | None = None) -> str:
-        rows = rows or f"list({self.passed})"
+        """Without a list of ``rows``, they go over in batches, and an empty list gives their type.
+
+        A list of structs takes DuckDB several times the time and memory.
+        """
+        held = f"tabfm_value(tabfm_hold((FROM __tabfm_stream), {_PASSED}))"
+        rows = rows or f"list({_PASSED}) FILTER (NOT {held})"
         return f"(FROM __tabfm_stream), {rows}"
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from tabfm_sql.context.partitions import Partitions
-from tabfm_sql.context.pool import SUPPORT_COLUMNS, WEIGHT, Pool
+from tabfm_sql.context.pool import SUPPORT_COLUMNS, WEIGHT, Pool, release_unused
 from tabfm_sql.context.selection import rows_wanted
 from tabfm_sql.context.stream import RowHashes, StreamSampler
 from tabfm_sql.data.arrays import Floats
@@ -29,6 +29,7 @@ from tabfm_sql.udf.request import Request
 
 # In the copies that DuckDB and Arrow make of the rows let through.
 BYTES_PER_CELL, COPIES_OF_TEXT = 50, 5
+BLOCK_BATCHES = 32  # are joined as they come, so that DuckDB can use their memory again
 
 
 @dataclass
@@ -41,6 +42,8 @@ class _Stream:
     admitted: int = 0
     text_bytes: int = 0  # of the admitted rows
     free_bytes: int | None = None
+    blocks: list[pa.Array] = field(default_factory=list)
+    batches: list[pa.Array] = field(default_factory=list)
 
 
 _streams = Handles[_Stream]()
@@ -79,6 +82,22 @@ def admit(handle: pa.Array, hashes: pa.Array, cells: pa.Array) -> pa.Array:
     )
 
 
+def hold(handle: pa.Array, passed: pa.Array) -> pa.Array:
+    """Keeps a batch of the admitted rows. Only one call runs at a time, as with `admit`."""
+    stream = _streams[handle[0].as_py()]
+    stream.batches.append(passed)
+    if len(stream.batches) == BLOCK_BATCHES:
+        stream.blocks.append(_joined(stream.batches))
+    return pa.repeat(True, len(passed))
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    """Empties the list."""
+    whole = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+    arrays.clear()
+    return whole
+
+
 def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
     """From the two arguments with which every other UDF gets its context."""
     stream = _streams[handle[0].as_py()]
@@ -86,8 +105,13 @@ def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
     if sampler is None or len(passed) > 1:
         raise _lateral_join()
     set_stage("reading the context")
-    options, (cells, keys, hashed, draw) = request.options, passed.flatten().flatten()
+    stream.blocks += [_joined(stream.batches)] if stream.batches else []
+    options = request.options
+    cells, keys, hashed, draw = _joined(stream.blocks or [passed.flatten()]).flatten()
+    release_unused(len(cells))
     frame = with_exact_keys(cells, keys, stream.schema)
+    del cells, keys
+    release_unused(frame.rows)
     _check_frame(frame, options)
     if request.as_bigquery and frame.named(options.label_col)[0].kind is Kind.INTEGER:
         options = replace(options, task=REGRESSION)
