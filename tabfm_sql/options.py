@@ -261,6 +261,12 @@ class Options:
     provenance: bool = _option(
         False, _switch, "Add a record of the weights, support and options", affects_fit=False
     )
+    distill: bool = _option(
+        False,
+        _switch,
+        "Store a small, fast student of the model in its place",
+        affects_fit=False,
+    )
     folds: int = _option(
         5, _whole(2, 100), "Folds of cross-validation, without a test table", affects_fit=False
     )

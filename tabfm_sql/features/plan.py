@@ -7,7 +7,7 @@ from copy import copy
 
 import numpy as np
 
-from tabfm_sql.data.arrays import Flags, Floats
+from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.data.frame import Column, ColumnKey, Frame
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.splits import Splitter
@@ -134,6 +134,13 @@ class ColumnPlan:
         """The column that each of the inputs' target encodings comes from."""
         return [key for key, _ in self._encodings]
 
+    def owners(self) -> tuple[Ints, Ints]:
+        """Which of ``names`` each column of the inputs comes from, and each target encoding."""
+        feature = {fold(name): at for at, name in enumerate(self.names)}
+        of_columns = [feature[str(key[0])] for key, _ in self.layout()]
+        of_encodings = [feature[str(key[0])] for key in self.encoding_keys()]
+        return np.array(of_columns, int), np.array(of_encodings, int)
+
     def __call__(self, frame: Frame) -> Inputs:
         found = [read(frame.columns[key]) for key, read in self._encodings]
         return self._inputs(self.plain(frame), found)
@@ -149,9 +156,7 @@ class ColumnPlan:
 
     def mix(self, first: Inputs, second: Inputs, from_first: Flags) -> Inputs:
         """Rows that take each of ``names`` from one side: ``from_first`` is [rows or 1, names]."""
-        feature = {fold(name): at for at, name in enumerate(self.names)}
-        of_columns = np.array([feature[str(key[0])] for key, _ in self.layout()], int)
-        owners = (feature[str(key[0])] for key in self.encoding_keys())
+        of_columns, owners = self.owners()
         sides = zip(owners, first.encodings, second.encodings, strict=True)
         return Inputs(
             np.where(from_first[:, of_columns], first.x, second.x),

@@ -16,6 +16,7 @@ from tabfm_sql.data.frame import Column
 from tabfm_sql.data.splits import Split
 from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
 from tabfm_sql.features.text.spelling import plain
+from tabfm_sql.features.text.tfidf import TfIdf
 from tabfm_sql.runtime.cancellation import check_cancelled
 
 ENCODING_FOLDS = 10
@@ -98,12 +99,9 @@ class NGrams:
     role, width = "text", TOPICS
 
     def fit(self, column: Column, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
-        from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
-        from sklearn.utils.extmath import randomized_svd
+        from sklearn.utils.extmath import randomized_svd  # slow to import
 
-        self._vectorizer = TfidfVectorizer(
-            analyzer="char_wb", ngram_range=(3, 4), max_features=MAX_NGRAMS, sublinear_tf=True
-        ).fit([_clean(text) for text in counts_of(column.values)])
+        self._tfidf = TfIdf([_clean(text) for text in counts_of(column.values)], MAX_NGRAMS)
         grams = self._grams(column)
         self._topics = randomized_svd(grams, min(TOPICS, *grams.shape), random_state=0)[2].T
         self.width = self._topics.shape[1]
@@ -122,7 +120,7 @@ class NGrams:
             return len(texts) - 1
 
         rows = map_distinct(column.values, number, null=0).astype(int)
-        return self._vectorizer.transform(texts)[rows]
+        return self._tfidf(texts)[rows]
 
 
 def _clean(text: str) -> str:

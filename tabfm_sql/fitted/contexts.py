@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -44,7 +44,7 @@ class CachedPredictor(Predictor):
 class Contexts(Predictor):
     """With a router, each row goes to one context. Without one, it gets the mean of them all."""
 
-    predictors: list[CachedPredictor]
+    predictors: Sequence[Predictor]
     router: Router | None
 
     def predict(self, inputs: Inputs) -> Prediction:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,27 +13,32 @@ from tabfm_sql import settings
 from tabfm_sql.context.selection import Support
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.calibration import fit_temperature
-from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.frame import Frame
 from tabfm_sql.data.inputs import TrainingSet
+from tabfm_sql.data.splits import Split
 from tabfm_sql.data.target import align_classes
 from tabfm_sql.errors import NothingToLearnError
 from tabfm_sql.features.groups import Grouping
-from tabfm_sql.features.roles import is_uuid
-from tabfm_sql.fitted.contexts import CachedPredictor, plan_contexts
+from tabfm_sql.fitted.contexts import CachedPredictor, Contexts, plan_contexts
 from tabfm_sql.fitted.explanation import Explainer, feature_names
 from tabfm_sql.fitted.held_out import check_size, hold_out
 from tabfm_sql.fitted.intervals import Uncertainty
 from tabfm_sql.fitted.model import FittedModel
+from tabfm_sql.fitted.provenance import provenance
 from tabfm_sql.fitted.regime_views import with_views
+from tabfm_sql.fitted.routing import Regime
 from tabfm_sql.fitted.sets import Sets
-from tabfm_sql.fitted.structure import FIND, Regime, Structure
+from tabfm_sql.fitted.structure import FIND, Structure
 from tabfm_sql.models.base import Model
+from tabfm_sql.models.distillation.student import distill
 from tabfm_sql.models.estimator import small_seed
 from tabfm_sql.models.views import fit_best_views
 from tabfm_sql.runtime.cache import FITTED_MODELS, PREDICTORS, Cache
 from tabfm_sql.runtime.progress import set_stage
 
 BATCH_ROWS = 8192
+# Of the five students that intervals are sized on. They err a little more than the final one.
+EFFORT_IN_A_FOLD = 0.3
 
 
 class Fitter:
@@ -59,43 +64,59 @@ class Fitter:
         self.structure = Structure(pool, grouping)
         self.structure.check_usable()
         plan = self.structure.plan(Regime())
-        self._columns = plan.columns
-        self.names = feature_names(plan, "explain") if options.explain else plan.names
+        if options.explain:
+            feature_names(plan, "explain")
+        self.routing = self.structure.routing(plan, model.is_ours or options.holds_rows_out)
         _check_options(support)
         self._key = cache_key
         self._models = Cache() if cache_key is None else FITTED_MODELS
         self._predictors = PREDICTORS if shares_predictors else Cache()
 
-    def columns_for(self, query_has: Callable[[str], bool]) -> list[Column]:
-        """The context's columns that a query must have too."""
-        key, entities = self.structure.key, self.structure.entities
-        if entities and self.support.pool.options.group_by:
-            return [*self._columns, *entities.columns]
-        if key and not query_has(key.name) and is_uuid(key):
-            # Such a key is no feature in itself. Without it, every row is of a new entity.
-            return [column for column in self._columns if column.key != key.key]
-        return self._columns
+    def fitted(self, regime: Regime, effort: float = 0) -> FittedModel:
+        """It is fitted at the first call, and its predictors when a row first reaches them.
 
-    def route(self, query: Frame) -> dict[Regime, Ints]:
-        """The rows that each fitted model answers for."""
-        minds_time = self.model.is_ours or self.support.pool.options.holds_rows_out
-        return self.structure.route(query, minds_time)
+        With an ``effort``, of which 1 is the usual, it is distilled into a student.
+        """
+        fit = partial(self._fit, regime, effort)
+        return self._models.get(self._key, fit, (self.version, regime, effort))
 
-    def fitted(self, regime: Regime) -> FittedModel:
-        """It is fitted at the first call, and its predictors when a row first reaches them."""
-        return self._models.get(self._key, partial(self._fit, regime), (self.version, regime))
+    def provenance(self, regime: Regime, effort: float = 0) -> dict[str, object]:
+        return provenance(self.model, self.fitted(regime, effort), self.support)
+
+    def held_out(self, regime: Regime, split: Split, *efforts: float) -> list[Floats]:
+        """For each effort, what a model of the support's other rows predicts for the test rows."""
+        set_stage("predicting held-out context rows")
+        pool, rest = self._bare.pool, self._bare.take(split.train)
+        try:
+            fold = Fitter(self.model, rest, self.structure.grouping)
+        except NothingToLearnError:
+            found = [rest.pool.guess(len(split.test)) for _ in efforts]
+        else:
+            own = regime._replace(is_new=regime.is_new and bool(fold.structure.grouping))
+            test = pool.frame.take(split.test)
+            found = [fold.fitted(own, effort).predict(test).values for effort in efforts]
+        return [
+            align_classes(each, rest.pool.labels.classes, pool.labels.classes) for each in found
+        ]
+
+    @cached_property
+    def _bare(self) -> Support:
+        """The support, ready to be split, and without the options that add to a prediction."""
+        pool = self.support.pool.with_frozen_readers()
+        bare = replace(pool.options, calibrate=False, coverage=None, quantiles=None, explain=False)
+        return replace(self.support, pool=replace(pool, options=bare))
 
     def predict(self, query: Frame, classes: list[str]) -> Floats:
         """The probabilities of ``classes``, or the means, each from its row's fitted model."""
         values = np.empty((query.rows, len(classes) or 1))
-        for regime, rows in self.route(query).items():
+        for regime, rows in self.routing.route(query).items():
             fitted = self.fitted(regime)
             for batch in np.array_split(rows, -(-len(rows) // BATCH_ROWS)):
                 found = fitted.predict(query.take(batch)).values
                 values[batch] = align_classes(found, fitted.classes, classes)
         return values
 
-    def _fit(self, regime: Regime) -> FittedModel:
+    def _fit(self, regime: Regime, effort: float) -> FittedModel:
         pool, options = self.support.pool, self.support.pool.options
         plan = self.structure.plan(regime)
         # Other people's models predict later rows as they do any. Only their errors differ there.
@@ -116,11 +137,18 @@ class Fitter:
             self.support,
             lambda number, fit: CachedPredictor(self._predictors, key, (learnt, number), fit),
         )
+        if effort:
+            is_clock, grows = self.structure.clock_columns(plan)
+            at_end = grows if learnt.is_later else np.zeros_like(is_clock)
+            student = distill(contexts, data, plan.owners(), at_end, effort, small_seed(options))
+            contexts = Contexts([student], None)
         fitted = FittedModel(self.model.name, pool.labels.classes, plan, contexts, leaks)
         if options.explain:
             explainer = Explainer(plan, pool.frame, options.seed, fitted.classes, self._positive)
             fitted = replace(fitted, explainer=explainer)
-        return self._with_held_out(fitted, data, regime) if options.holds_rows_out else fitted
+        if options.holds_rows_out:
+            fitted = self._with_held_out(fitted, data, regime, effort)
+        return fitted
 
     @property
     def _predictors_key(self) -> Hashable:
@@ -131,23 +159,14 @@ class Fitter:
         fitted_by = (self.model, self.version, pool.task, pool.options.fit_key(), settings.device())
         return (self.support.sha256, times, self.structure.grouping, *fitted_by)
 
-    def _with_held_out(self, fitted: FittedModel, data: TrainingSet, regime: Regime) -> FittedModel:
+    def _with_held_out(
+        self, fitted: FittedModel, data: TrainingSet, regime: Regime, effort: float
+    ) -> FittedModel:
         """Adds a calibration, intervals, quantiles or sets, as the options ask."""
-        pool, options = self.support.pool.with_frozen_readers(), self.support.pool.options
-        bare = replace(options, calibrate=False, coverage=None, quantiles=None, explain=False)
-        support = replace(self.support, pool=replace(pool, options=bare))
+        pool, options = self.support.pool, self.support.pool.options
 
         def fit_and_predict(train: Ints, test: Ints) -> Floats:
-            set_stage("predicting held-out context rows")
-            rest = support.take(train)
-            try:
-                fold = Fitter(self.model, rest, self.structure.grouping)
-            except NothingToLearnError:
-                values = rest.pool.guess(len(test))
-            else:
-                own = regime._replace(is_new=regime.is_new and bool(fold.structure.grouping))
-                values = fold.fitted(own).predict(pool.frame.take(test)).values
-            return align_classes(values, rest.pool.labels.classes, pool.labels.classes)
+            return self.held_out(regime, Split(train, test), effort * EFFORT_IN_A_FOLD)[0]
 
         data = replace(data, splitter=self.structure.splitter(regime))
         known = None if regime.is_new else self.structure.groups

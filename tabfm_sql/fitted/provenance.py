@@ -11,10 +11,14 @@ from tabfm_sql.options import Options
 from tabfm_sql.version import __version__
 
 
-def provenance(
-    model: Model, fitted: FittedModel, support: Support, options: Options
-) -> dict[str, object]:
-    given = options.given() | {"task": support.pool.task}
+def options_json(options: Options, task: str | None) -> str:
+    """As AI_PREDICT takes them; or AI_FIT, if it distils."""
+    given = options.given() | ({"task": task} if task else {})
+    unused = ("folds", "draws", None if options.distill else "distill")
+    return json.dumps({name: value for name, value in given.items() if name not in unused})
+
+
+def provenance(model: Model, fitted: FittedModel, support: Support) -> dict[str, object]:
     scores = (
         {"context": number, **score._asdict()}
         for number, predictor in enumerate(fitted.predictor.predictors)
@@ -26,7 +30,7 @@ def provenance(
         "support_sha256": support.sha256,
         "support_rows": len(support.pool),
         "strategy": support.strategy,
-        "options": json.dumps({k: v for k, v in given.items() if k not in ("folds", "draws")}),
+        "options": options_json(support.pool.options, support.pool.task),
         "version": __version__,
         "scores": list(scores) if model.has_candidates else None,
     }

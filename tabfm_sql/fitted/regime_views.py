@@ -13,7 +13,8 @@ from tabfm_sql.data.trends import LinearFit
 from tabfm_sql.features.groups import MIN_GROUPS, is_fixed_by, label_distances
 from tabfm_sql.features.plan import ColumnPlan
 from tabfm_sql.features.roles import LEFT_OUT
-from tabfm_sql.fitted.structure import Regime, Structure
+from tabfm_sql.fitted.routing import Regime
+from tabfm_sql.fitted.structure import Structure
 
 # A group whose labels are this far apart, as a share of any two labels, is as good as no group.
 INDEPENDENT = 0.97

@@ -7,18 +7,16 @@ regime has a fitted model of its own, validated on rows that are held out in the
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
 from tabfm_sql.context.pool import Pool
-from tabfm_sql.data.arrays import Flags, Ints
-from tabfm_sql.data.frame import Column, ColumnKey, Frame
+from tabfm_sql.data.arrays import Flags
+from tabfm_sql.data.frame import Column, ColumnKey
 from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.splits import Split, Splitter
 from tabfm_sql.errors import NothingToLearnError
-from tabfm_sql.features.clocks import find_clocks, is_later
+from tabfm_sql.features.clocks import find_clocks
 from tabfm_sql.features.entities import KnownEntities
 from tabfm_sql.features.groups import (
     Grouping,
@@ -28,15 +26,11 @@ from tabfm_sql.features.groups import (
 )
 from tabfm_sql.features.leaks import find_leaks
 from tabfm_sql.features.plan import ColumnPlan, check_usable, read_roles, time_is_no_feature
-from tabfm_sql.features.roles import LEFT_OUT, Role, entity_role
+from tabfm_sql.features.roles import LEFT_OUT, Role, entity_role, is_uuid
+from tabfm_sql.fitted.routing import Regime, Routing
 
 FIND = Grouping(())  # passed in place of a grouping, it has one looked for; None stands for none
 DATE_ITSELF, WEEKDAY = 0, 4  # among the columns that a date becomes
-
-
-class Regime(NamedTuple):
-    is_new: bool = False  # of an entity that the context does not have
-    is_later: bool = False  # past the context's dates or counters
 
 
 class Structure:
@@ -87,15 +81,22 @@ class Structure:
             cause = f"The context's only features are the names of its series: {', '.join(names)}"
             raise time_is_no_feature(cause, options, names)
 
-    def route(self, query: Frame, minds_time: bool) -> dict[Regime, Ints]:
-        """The rows of each regime. If the query lacks the entities' columns, all are new."""
-        is_new = np.full(query.rows, self.entities is not None)
-        if self.entities and all(column.key in query.columns for column in self.entities.columns):
-            is_new = ~self.entities(query)
-        later = is_later(self.clocks if minds_time else [], query)
-        regimes = (Regime(*flags) for flags in product((False, True), repeat=2))
-        rows = {r: np.flatnonzero((is_new == r.is_new) & (later == r.is_later)) for r in regimes}
-        return {regime: at for regime, at in rows.items() if len(at)}
+    def routing(self, plan: ColumnPlan, minds_time: bool) -> Routing:
+        """``plan`` is that for known entities, which reads the most columns."""
+        key, encoded = self.key, [(c, role) for c, role in self.roles.items() if role.encoder]
+        return Routing(
+            plan.columns,
+            self.entities,
+            self.clocks if minds_time else [],
+            has_group_by=bool(self.entities and self._pool.options.group_by),
+            optional_key=key.key if key and is_uuid(key) else None,
+            encoders={column.key: role.encoder for column, role in encoded if role.encoder},
+            examples={
+                column.key: (column.sql, str(column.values.drop_null()[0])[:40])
+                for column, role in encoded
+                if role.name == "category" and column is not key
+            },
+        )
 
     @property
     def is_dated(self) -> bool:

@@ -25,7 +25,8 @@ from tabfm_sql.features.groups import Grouping
 from tabfm_sql.features.leaks import leak_warning
 from tabfm_sql.features.readers import CategoryReader, counts_of
 from tabfm_sql.fitted.fit import Fitter
-from tabfm_sql.fitted.structure import FIND, Regime, Structure
+from tabfm_sql.fitted.routing import Regime
+from tabfm_sql.fitted.structure import FIND, Structure
 from tabfm_sql.models.base import Model
 from tabfm_sql.names import quote_text
 from tabfm_sql.runtime.progress import notify
@@ -146,11 +147,11 @@ def _evaluate(model: Model, validation: Validation, positive: str | None) -> Row
                 raise
             return _guess(classes, train, test)
         test.frame.require(
-            fitter.columns_for(lambda name: bool(test.frame.named(name))), "test table"
+            fitter.routing.columns_for(lambda name: bool(test.frame.named(name))), "test table"
         )
         values = fitter.predict(test.frame, classes)
         if not draw:
-            regime = next(iter(fitter.route(test.frame.take(np.arange(1)))))
+            regime = next(iter(fitter.routing.route(test.frame.take(np.arange(1)))))
             leaks.update(dict.fromkeys(fitter.fitted(regime).leaks))
         return values
 

@@ -17,7 +17,8 @@ from tabfm_sql.data.target import align_classes
 from tabfm_sql.fitted.explanation import feature_names
 from tabfm_sql.fitted.fit import Fitter
 from tabfm_sql.fitted.model import FittedModel
-from tabfm_sql.fitted.structure import Regime, Structure
+from tabfm_sql.fitted.routing import Regime
+from tabfm_sql.fitted.structure import Structure
 from tabfm_sql.models.base import Model
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.tasks.call import Call, Row
@@ -74,7 +75,7 @@ def _measure(
             train = np.setdiff1d(np.arange(len(pool)), test)
         support = choose_support(pool.take(train), model, pool.options.seed)
         fitter = Fitter(model, support, structure.grouping)
-        routes = fitter.route(pool.frame.take(test))
+        routes = fitter.routing.route(pool.frame.take(test))
         fitted = fitter.fitted(max(routes, key=lambda regime: len(routes[regime])))
         # A shuffled value comes from any row of the fold, whichever classes the test rows are of.
         donors = [rng.choice(fold, len(test), replace=False) for _ in range(SHUFFLES)]

@@ -36,7 +36,7 @@ def _arguments(request: Request, error: DataError, second: Schema | None) -> lis
         )
         if (select := _select(source, own))
     ]
-    if excluded := [fix.column for fix in fixes if fix.exclude]:
+    if request.function.options and (excluded := [fix.column for fix in fixes if fix.exclude]):
         names = dict.fromkeys([*(request.options.exclude or ()), *excluded])
         arguments.append(f"exclude := {sql_value(list(names))}")
     return [*arguments, *dict.fromkeys(fix.option for fix in fixes if fix.option)]

@@ -21,6 +21,17 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
+def _time_of_day(texts: pa.Array) -> pa.Array:
+    """Without its zone, as DuckDB casts it."""
+    parts = pc.extract_regex(texts, r"(?P<h>\d+):(?P<m>\d+):(?P<s>[\d.]+)").flatten()
+    hours, minutes, seconds = (np.asarray(part.cast(pa.float64())) for part in parts)
+    ticks = np.round((hours * 3600 + minutes * 60 + seconds) * 1e6)
+    return pa.array(ticks, from_pandas=True).cast(pa.int64()).view(pa.time64("us"))
+
+
+_FROM_TEXT = {"bignum": lambda texts: texts.cast(pa.float64()), "time with time zone": _time_of_day}
+
+
 def to_frame(
     rows: pa.StructArray, schema: Schema, only: Container[str] | None = None, exact: bool = False
 ) -> Frame:
@@ -81,6 +92,9 @@ def _normalise(type_id: str, values: pa.Array, exact: bool) -> tuple[Kind, pa.Ar
         return Kind.INTEGER, values.cast(pa.string()).cast(pa.decimal256(40, 0))
     if exact and type_id in ("bignum", "time with time zone"):  # sent as text
         return Kind.INTEGER if type_id == "bignum" else Kind.TEXT, values.cast(pa.large_string())
+    if type_id in _FROM_TEXT and not pa.types.is_primitive(arrow_type):  # sent as a key would be
+        values = _FROM_TEXT[type_id](values.cast(pa.string()))
+        arrow_type = values.type
     if type_id in ("varchar", "enum", "uuid"):
         if pa.types.is_dictionary(arrow_type):
             values = values.dictionary.cast(pa.large_string()).take(values.indices)

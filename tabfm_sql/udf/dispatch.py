@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import pyarrow as pa
 from tabfm_sql.data.frame import Column, Frame
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.errors import DataError, LimitError
+from tabfm_sql.fitted.storage.table import FittedTable
 from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.names import fold, quote_name, suggest
 from tabfm_sql.options import Options
@@ -21,7 +23,7 @@ from tabfm_sql.udf.arrow import to_frame, with_exact_keys
 from tabfm_sql.udf.context_stream import read_call
 from tabfm_sql.udf.functions import FUNCTIONS, Function
 from tabfm_sql.udf.handles import Handles
-from tabfm_sql.udf.outputs import outputs_of
+from tabfm_sql.udf.outputs import PredictionColumns, outputs_of
 from tabfm_sql.udf.request import Request
 from tabfm_sql.udf.udf import arrow_type
 
@@ -53,9 +55,33 @@ def table(stream: pa.Array, rows: pa.Array, *test_table: pa.Array) -> list[Row]:
         return _run(request.function, call, test)
 
 
-def fit(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement: pa.Array) -> int:
+def prepare(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement: pa.Array) -> int:
     """Returns the handle with which `score` gets each batch of query rows."""
-    request, call = read_call(stream, rows)
+    return _start(*read_call(stream, rows), query_schema, statement)
+
+
+def open_table(
+    request: pa.Array,
+    schema: pa.Array,
+    rows: pa.Array,
+    signature: pa.Array,
+    query_schema: pa.Array,
+    statement: pa.Array,
+) -> int:
+    """The same for a fitted table. ``signature`` is the type of its column of that name."""
+    asked, described = Request.from_json(request[0].as_py()), Schema("table", schema[0].as_py())
+    if missing := [name for name in ("format", "fit_id", "state") if name not in described]:
+        raise DataError(
+            f"The first argument of {asked.name} must be a table that AI_FIT gave, and this one "
+            f"has no column {missing[0]}. Make one with CREATE TABLE m AS FROM AI_FIT(...)."
+        )
+    fitted = FittedTable(rows.flatten(), asked.find_model)
+    asked = replace(asked, options=fitted.partitions.options)
+    PredictionColumns(asked).check_signature(signature[0].as_py())
+    return _start(asked, fitted, query_schema, statement)
+
+
+def _start(request: Request, source: object, query_schema: pa.Array, statement: pa.Array) -> int:
     query = Schema("query", query_schema[0].as_py())
     for output in outputs_of(request).names():
         if output in query:
@@ -64,11 +90,13 @@ def fit(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement: pa.
                 f"Rename it, or write SELECT * EXCLUDE ({quote_name(output)})."
             )
     with advising(request, query):
-        score_batch = _run(request.function, call, query)
+        score_batch = _run(request.function, source, query)
     return STATEMENTS.hold(_Statement(request, query, score_batch), *statement[0].as_py())
 
 
-def score(handle: pa.Array, rows: pa.Array, keys: pa.Array) -> pa.Array:
+def score(handle: pa.Array, rows: pa.Array, keys: pa.Array | None = None) -> pa.Array:
+    """Without ``keys``, the partitions' exact keys are among the ``rows``."""
+    keys = rows if keys is None else keys
     request, query, score_batch = STATEMENTS[handle[0].as_py()]
     key_names = {*map(fold, request.options.partition_by or ())}
     converted: dict[str, list[Column]] = {}  # each column once, however many partitions read it

@@ -1,7 +1,7 @@
 """Each SQL function, declared once. Its macro, its UDF and its place in the CLI follow from this.
 
-Types are written as `str`, `bool`, `int` or `float`, `[T]` for a LIST and `{name: T}` for a STRUCT,
-so that the shell can start without importing Arrow.
+Types are written as `str`, `bool`, `int`, `float` or `bytes`, `[T]` for a LIST and `{name: T}` for a
+STRUCT, so that the shell can start without importing Arrow.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ class Shape(Enum):
     TABLE = "a small table: run(call), or run(call, test_table) with two relations, gives its rows"
     CONTEXT_ROWS = "rows of the context: run(call) gives each one's `position` and added columns"
     QUERY_ROWS = "each query row with added columns: run(call, query_schema) gives a ScoreBatch"
+    SCORED_ROWS = "the same from a fitted table: run(table, query_schema) gives a ScoreBatch"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,12 @@ class Function:
     takes_several_models: bool = False
     partition_column: str | None = None  # which is there only with partition_by
     hidden_columns: tuple[str, ...] = ()  # which only the report reads
-    predicts_label: bool = False  # then outputs.py names and types its columns after the label
+    # Then outputs.py names and types its columns after the label, or for a TABLE its `signature`.
+    predicts_label: bool = False
+
+    @property
+    def takes_model(self) -> bool:
+        return self.shape not in (Shape.LISTING, Shape.SCORED_ROWS)
 
     @property
     def udf(self) -> str:
@@ -90,6 +96,45 @@ PREDICT = Function(
             "duckdb_version": str,
         },
     },
+)
+FIT = Function(
+    "AI_FIT",
+    "fit",
+    Shape.TABLE,
+    options=(*PREDICT.options, "distill"),
+    predicts_label=True,
+    columns={
+        "part": int,
+        "partition": str,
+        "model": str,
+        "label": str,
+        "task": str,
+        "features": [str],
+        "rows": int,
+        "options": str,
+        "metric": str,
+        "held_out_error": float,
+        "held_out_rows": int,
+        "distilled": bool,
+        "distillation_gap": float,
+        "holds_context_rows": bool,
+        "license": str,
+        "commercial_use": bool,
+        "note": str,
+        "version": str,
+        "format": int,
+        "fit_id": str,
+        "state": bytes,
+        "shared": bytes,
+    },
+)
+SCORE = Function(
+    "AI_SCORE",
+    "score",
+    Shape.SCORED_ROWS,
+    relations=("fitted", "query_table"),
+    predicts_label=True,
+    columns=PREDICT.columns,
 )
 EVALUATE = Function(
     "AI_EVALUATE",

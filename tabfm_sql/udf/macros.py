@@ -48,14 +48,14 @@ def _public_macro(function: Function) -> str:
     optional |= {name: DEFAULTS[name] for name in function.options}
     if function.default_model:
         optional["model"] = function.default_model
-    elif function.relations:
+    elif function.takes_model:
         required.insert(0, "model")
     defaults = (f'"{name}" := {sql_value(value)}' for name, value in optional.items())
     return Template(_read("public.sql")).substitute(
         name=function.name,
         parameters=", ".join([*required, *defaults]),
         hidden=f"EXCLUDE ({', '.join(function.hidden_columns)})" if function.hidden_columns else "",
-        model="model" if function.relations else "NULL",
+        model="model" if function.takes_model else "NULL",
         relations=_struct(function.relations),
         options=_struct(function.options),
     )

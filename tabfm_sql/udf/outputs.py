@@ -1,12 +1,45 @@
-"""The columns that a function adds to each query row, as SQL over what its UDF returns."""
+"""The columns that a function adds to each query row, as SQL over what its UDF returns.
+
+AI_SCORE is planned without sight of any data, so a fitted table's column `signature` says in its
+type which columns to add. In STRUCT(outputs STRUCT(predicted_price STRUCT(as_mean DOUBLE)), ...),
+the innermost field names one of SOURCES, and has the output's type.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
+from tabfm_sql.fitted.storage.codec import damaged
 from tabfm_sql.names import quote_name
+from tabfm_sql.udf.parser import parse_type
 from tabfm_sql.udf.request import Request
 
 LABEL, SCORED = "__tabfm_label", "__tabfm_scored"  # a value of the label's type, and the UDF's
+ANCHOR = "__tabfm_anchor"  # keeps a set of columns from being empty
+
+# Fitted tables hold these names.
+SOURCES = {
+    **{
+        name: f"{SCORED}.{name}"
+        for name in ("class", "in_set", "mean", "lower", "upper", "base_value", "provenance")
+    },
+    **{name: f"map_from_entries({SCORED}.{name})" for name in ("probs", "quantiles", "reasons")},
+    "either": f"coalesce({SCORED}.mean, {SCORED}.class::DOUBLE)",
+}
+NO_SIGNATURE = (
+    f"NULL::STRUCT(outputs STRUCT({ANCHOR} STRUCT(as_mean DOUBLE)), keys STRUCT({ANCHOR} VARCHAR))"
+)
+
+
+class _Output(NamedTuple):
+    source: str
+    sql: str
+
+    @classmethod
+    def of(cls, source: str, like: str | None = None) -> _Output:
+        return cls(source, f"cast_to_type({SOURCES[source]}, {like})" if like else SOURCES[source])
 
 
 class DeclaredColumns:
@@ -32,52 +65,77 @@ class PredictionColumns(DeclaredColumns):
         return [f"predicted_{self._options.label_col}{suffix}" for suffix in suffixes]
 
     def sql(self) -> str:
-        classes, numbers = self._struct(self._of_classes(LABEL)), self._struct(self._of_numbers())
+        return self._by_label(lambda output: output.sql)
+
+    def signature_sql(self) -> str:
+        """A NULL, whose type holds the outputs and the names of the partition_by columns."""
+        outputs = self._by_label(lambda output: f"{{as_{output.source}: {output.sql}}}")
+        keys = ", ".join(f"{quote_name(name)}: ''" for name in self._key_names())
+        return f"cast_to_type(NULL, {{outputs: {outputs}, keys: {{{keys}}}}})"
+
+    def check_signature(self, sql_type: str) -> None:
+        outputs = [name for name, _ in dict(parse_type(sql_type).children)["outputs"].children]
+        needed = [f"predicted_{self._options.label_col}{end}" for end in ("", *self._of_both())]
+        if not {*needed} <= {*outputs} <= {*self.names()}:
+            raise damaged("its column signature was dropped, or has lost its type")
+
+    def _key_names(self) -> list[str]:
+        return [ANCHOR, *(self._options.partition_by or ())]
+
+    def _by_label(self, write: Callable[[_Output], str]) -> str:
+        def struct(columns: dict[str, _Output]) -> str:
+            named = (
+                f"{quote_name(f'predicted_{self._options.label_col}{suffix}')}: {write(output)}"
+                for suffix, output in (columns | self._of_both()).items()
+            )
+            return "{" + ", ".join(named) + "}"
+
+        classes, numbers = struct(self._of_classes(LABEL)), struct(self._of_numbers())
         if self._options.task:
             return {CLASSIFICATION: classes, REGRESSION: numbers}[self._options.task]
         # Only the data says what whole numbers are, so they get the columns of both tasks.
-        both = self._of_classes("0::DOUBLE") | self._of_numbers()
-        both[""] = f"coalesce({SCORED}.mean, {SCORED}.class::DOUBLE)"
-        either = numbers if self._request.as_bigquery else self._struct(both)
+        both = self._of_classes("0::DOUBLE") | self._of_numbers() | {"": _Output.of("either")}
+        either = numbers if self._request.as_bigquery else struct(both)
         return f"tabfm_by_label({LABEL}, {classes}, {numbers}, {either})"
 
-    def _of_classes(self, like: str) -> dict[str, str]:
+    def _of_classes(self, like: str) -> dict[str, _Output]:
         """Classes come back as text, which casts to the type of ``like``."""
         probs = f"{SCORED}.probs"
         if not self._request.as_bigquery:
             probs = f"map_from_entries(cast_to_type({probs}, [{{label: {like}, prob: 0::DOUBLE}}]))"
-        columns = {"": f"cast_to_type({SCORED}.class, {like})", "_probs": probs}
+        columns = {"": _Output.of("class", like), "_probs": _Output("probs", probs)}
         if self._options.coverage:
-            columns["_set"] = f"cast_to_type({SCORED}.in_set, [{like}])"
+            columns["_set"] = _Output.of("in_set", f"[{like}]")
         return columns
 
-    def _of_numbers(self) -> dict[str, str]:
-        columns = {"": f"{SCORED}.mean"}
-        if self._request.as_bigquery:
-            columns[""] = f"cast_to_type({SCORED}.mean, {LABEL})"
+    def _of_numbers(self) -> dict[str, _Output]:
+        columns = {"": _Output.of("mean", LABEL if self._request.as_bigquery else None)}
         if self._options.coverage:
-            columns |= {"_lower": f"{SCORED}.lower", "_upper": f"{SCORED}.upper"}
+            columns |= {"_lower": _Output.of("lower"), "_upper": _Output.of("upper")}
         if self._options.quantiles:
-            columns["_quantiles"] = f"map_from_entries({SCORED}.quantiles)"
+            columns["_quantiles"] = _Output.of("quantiles")
         return columns
 
-    def _of_both(self) -> dict[str, str]:
-        columns = {}
-        if self._options.explain:
-            columns["_reasons"] = f"map_from_entries({SCORED}.reasons)"
-        if self._options.provenance:
-            columns["_provenance"] = f"{SCORED}.provenance"
-        if self._options.explain:
-            columns["_base_value"] = f"{SCORED}.base_value"
-        return columns
-
-    def _struct(self, columns: dict[str, str]) -> str:
-        named = (
-            f"{quote_name(f'predicted_{self._options.label_col}{suffix}')}: {value}"
-            for suffix, value in (columns | self._of_both()).items()
-        )
-        return "{" + ", ".join(named) + "}"
+    def _of_both(self) -> dict[str, _Output]:
+        options = self._options
+        asked = {
+            "reasons": options.explain,
+            "provenance": options.provenance,
+            "base_value": options.explain,
+        }
+        return {f"_{name}": _Output.of(name) for name, is_asked in asked.items() if is_asked}
 
 
 def outputs_of(request: Request) -> DeclaredColumns:
     return (PredictionColumns if request.function.predicts_label else DeclaredColumns)(request)
+
+
+def signed_columns(outputs: str) -> str:
+    """The columns that a signature's ``outputs`` describe. DuckDB keeps one branch for each."""
+    each = f"COLUMNS({outputs}.*)"
+    branches = (
+        f"WHEN starts_with(typeof({each}), 'STRUCT(as_{name} ') "
+        f"THEN cast_to_type({sql}, struct_extract_at({each}, 1))"
+        for name, sql in SOURCES.items()
+    )
+    return f"CASE {' '.join(branches)} END AS '\\0'"

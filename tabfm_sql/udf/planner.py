@@ -15,10 +15,12 @@ from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import UNSET, Options
 from tabfm_sql.udf.advice import advising
 from tabfm_sql.udf.context_sql import ContextSql, row_and_keys, schema_of, with_named_columns
-from tabfm_sql.udf.functions import Shape
-from tabfm_sql.udf.outputs import LABEL, SCORED, outputs_of
+from tabfm_sql.udf.functions import PREDICT, Shape
+from tabfm_sql.udf.outputs import ANCHOR, LABEL, SCORED, PredictionColumns, outputs_of
 from tabfm_sql.udf.relations import read_relation
 from tabfm_sql.udf.request import Request, function_named
+from tabfm_sql.udf.score_sql import score_sql
+from tabfm_sql.udf.udf import sql_type
 
 
 def plan(
@@ -28,6 +30,12 @@ def plan(
     if function.shape is Shape.LISTING:
         rows = f"tabfm_value({function.udf}('{function.name}'))"
         return f"SELECT unnest({rows}, recursive := true)"
+    if function.shape is Shape.SCORED_ROWS:
+        request = Request(function.name, [], Options(), caller[0].as_py())
+        texts = relations[0].as_py()
+        both = [read_relation(texts[each], each, request.caller) for each in function.relations]
+        request = replace(request, sources=[relation.source for relation in both])
+        return score_sql(request, *(relation.sql() for relation in both))
     names = _model_names(model[0].as_py(), function.takes_several_models)
     request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
     for each in request.models:
@@ -96,14 +104,27 @@ def _table_sql(context: ContextSql, test_table: str | None = None) -> str:
         rows = f"SELECT {{{row_and_keys(request.options)}}} AS row FROM {named}"
         arguments += f", {schema_of(test_table)}"
         arguments += f", (SELECT list(row) FROM ({rows} LIMIT {MAX_TEST_ROWS + 1}))"
+    shown, typed = [f"__tabfm_row.{name}" for name in _shown(request)], ""
+    if request.function.predicts_label:
+        shown.append(f"{PredictionColumns(request).signature_sql()} AS signature")
+        typed = (
+            f", {_like_label(request)} AS {LABEL}, NULL::{sql_type(PREDICT.columns)} AS {SCORED}"
+        )
     return f"""
         WITH {context.ctes}
-        SELECT {", ".join(f"__tabfm_row.{name}" for name in _shown(request))} FROM (
-            SELECT unnest(found) AS __tabfm_row
+        SELECT {", ".join(shown)} FROM (
+            SELECT unnest(found) AS __tabfm_row, * EXCLUDE (found)
             FROM (
-                SELECT tabfm_value({request.function.udf}({arguments})) AS found FROM __tabfm_rows
+                SELECT NULL AS {ANCHOR}, tabfm_value({request.function.udf}({arguments})) AS found
+                    {typed}
+                FROM __tabfm_rows
             )
         )"""
+
+
+def _like_label(request: Request) -> str:
+    """Only its type matters. Nothing can be cast to the type of a bare NULL."""
+    return f"replace_type(first({quote_name(request.options.label_col)}), NULL, NULL::VARCHAR)"
 
 
 def _context_rows_sql(context: ContextSql) -> str:
@@ -130,9 +151,9 @@ def _context_rows_sql(context: ContextSql) -> str:
 
 def _query_rows_sql(context: ContextSql, query: str) -> str:
     request, options = context.request, context.request.options
-    fit = f"tabfm_fit({context.arguments()}, {schema_of(query)}, {context.statement})"
-    # The query's label stays out of the UDF. The anchor keeps the set of columns from being empty.
-    anchor, key, number = "__tabfm_anchor", "__tabfm_key", "__tabfm_number"
+    fit = f"tabfm_prepare({context.arguments()}, {schema_of(query)}, {context.statement})"
+    # The query's label stays out of the UDF.
+    anchor, key, number = ANCHOR, "__tabfm_key", "__tabfm_number"
     wanted = f"NOT {_is_among([*options.not_features, *(options.exclude or ()), key, number])}"
     if options.features:
         wanted += f" AND {_is_among(options.features)}"
@@ -150,9 +171,7 @@ def _query_rows_sql(context: ContextSql, query: str) -> str:
     return f"""
         WITH {context.ctes},
         __tabfm_fitted AS MATERIALIZED (
-            SELECT tabfm_value({fit}) AS handle,
-                -- Only its type matters. Nothing can be cast to the type of a bare NULL.
-                replace_type(first({quote_name(options.label_col)}), NULL, NULL::VARCHAR) AS label
+            SELECT tabfm_value({fit}) AS handle, {_like_label(request)} AS label
             FROM __tabfm_rows
         )
         SELECT * EXCLUDE ({", ".join(map(quote_name, ours))}),

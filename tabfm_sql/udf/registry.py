@@ -7,7 +7,7 @@ from tabfm_sql.udf.udf import Udf
 
 
 def _udf_of(function: Function) -> Udf:
-    if function.shape is Shape.QUERY_ROWS:
+    if function.shape in (Shape.QUERY_ROWS, Shape.SCORED_ROWS):
         return Udf(function.udf, "dispatch.score", function.columns)
     code = "dispatch.listing" if function.shape is Shape.LISTING else "dispatch.table"
     return Udf(function.udf, code, [function.columns])
@@ -19,6 +19,7 @@ UDFS = (
     Udf("tabfm_plan_csv", "csv_sql.plan", str, volatile=False),
     Udf("tabfm_stream", "context_stream.start", int),
     Udf("tabfm_admit", "context_stream.admit", float, watched=False),
-    Udf("tabfm_fit", "dispatch.fit", int),
+    Udf("tabfm_prepare", "dispatch.prepare", int),
+    Udf("tabfm_open", "dispatch.open_table", int),
     *map(_udf_of, FUNCTIONS.values()),
 )

@@ -41,10 +41,11 @@ class Request:
 
     @cached_property
     def models(self) -> list[Model]:
-        access = partial(has_external_access, self.caller)
-        models = [find_model(name, access) for name in self.model_names]
-        address = settings.cluster()
-        return [model.on(ClusterBackend(address)) for model in models] if address else models
+        return [*map(self.find_model, self.model_names)]
+
+    def find_model(self, name: str) -> Model:
+        model = find_model(name, partial(has_external_access, self.caller))
+        return model.on(ClusterBackend(address)) if (address := settings.cluster()) else model
 
     def to_json(self) -> str:
         options = self.options.given()

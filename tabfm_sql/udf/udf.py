@@ -17,8 +17,13 @@ from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.watch import watched
 
-_ARROW_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_SQL_TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE"}
+_TYPES = {
+    str: (pa.string(), "VARCHAR"),
+    bool: (pa.bool_(), "BOOLEAN"),
+    int: (pa.int64(), "BIGINT"),
+    float: (pa.float64(), "DOUBLE"),
+    bytes: (pa.binary(), "BLOB"),
+}
 _OUT_OF_MEMORY = (
     "The call ran out of memory. Lower max_context, n_ensembles or cache_size, or pass fewer rows "
     "or columns."
@@ -33,14 +38,14 @@ def arrow_type(declared: Any) -> pa.DataType:
     """Of a type as functions.py writes it."""
     if isinstance(declared, dict):
         return pa.struct({name: arrow_type(part) for name, part in declared.items()})
-    return pa.list_(arrow_type(*declared)) if isinstance(declared, list) else _ARROW_TYPES[declared]
+    return pa.list_(arrow_type(*declared)) if isinstance(declared, list) else _TYPES[declared][0]
 
 
-def _sql_type(declared: Any) -> str:
+def sql_type(declared: Any) -> str:
     if isinstance(declared, dict):
-        parts = (f'"{name}" {_sql_type(part)}' for name, part in declared.items())
+        parts = (f'"{name}" {sql_type(part)}' for name, part in declared.items())
         return f"STRUCT({', '.join(parts)})"
-    return _sql_type(*declared) + "[]" if isinstance(declared, list) else _SQL_TYPES[declared]
+    return sql_type(*declared) + "[]" if isinstance(declared, list) else _TYPES[declared][1]
 
 
 def _whole(chunked: pa.ChunkedArray) -> pa.Array:
@@ -57,7 +62,7 @@ class Udf:
 
     @property
     def sql_return_type(self) -> str:
-        return _sql_type({"error": str, "value": self.returns})
+        return sql_type({"error": str, "value": self.returns})
 
     @cached_property
     def _value_type(self) -> pa.DataType:

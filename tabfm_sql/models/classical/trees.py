@@ -63,20 +63,28 @@ class _UntilCancelled:
         return True
 
 
-def _catboost(data: TrainingSet, seed: int) -> EstimatorPredictor:
-    import pandas as pd  # CatBoost requires it
-    from catboost import CatBoostClassifier, CatBoostRegressor
+class CatBoostInputs:
+    """It takes categories only as whole numbers, which beside fractions need a data frame."""
 
-    native = Native(data.inputs)
+    def __init__(self, context: Inputs) -> None:
+        self.native = Native(context)
 
-    def read(inputs: Inputs) -> Any:
-        x = np.asfortranarray(native(inputs))
-        if not native.categories:
+    def __call__(self, inputs: Inputs) -> Any:
+        import pandas as pd  # CatBoost requires it
+
+        x, categories = np.asfortranarray(self.native(inputs)), self.native.categories
+        if not categories:
             return x
         columns = dict(enumerate(x.T))
-        columns |= {at: np.nan_to_num(x[:, at], nan=-1).astype(int) for at in native.categories}
+        columns |= {at: np.nan_to_num(x[:, at], nan=-1).astype(int) for at in categories}
         return pd.DataFrame(columns, copy=False)
 
+
+def _catboost(data: TrainingSet, seed: int) -> EstimatorPredictor:
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    read = CatBoostInputs(data.inputs)
+    native = read.native
     trees = (CatBoostClassifier if data.target.is_classification else CatBoostRegressor)(
         random_seed=seed, cat_features=native.categories, silent=True, allow_writing_files=False
     )

@@ -46,6 +46,10 @@ class Checkpoint(Shared):
         with checkpoint.tensors("numpy"):
             return checkpoint
 
+    @property
+    def task(self) -> str:
+        return "classification" if self.config.is_classifier else "regression"
+
     @contextmanager
     def tensors(self, framework: str) -> Iterator[Any]:
         try:

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.target import TASKS
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.extrapolation import Guarded
 from tabfm_sql.models.many_classes import fit_any_classes
-from tabfm_sql.models.tabfm.backend import Backend
+from tabfm_sql.models.tabfm.backend import Backend, MemberInputs
 from tabfm_sql.models.tabfm.checkpoint import Checkpoint
 from tabfm_sql.models.tabfm.ensemble import Ensemble
 from tabfm_sql.models.tabfm.local_backend import LocalBackend
@@ -77,7 +79,7 @@ class TabFMModel(Model):
         checkpoint = self.checkpoint(data.target.task)
         if options.ensemble is None:
             options = replace(options, ensemble=self.ensemble)
-        encode = partial(self.backend.encode, checkpoint, options.precision)
+        encode = partial(NetworkContext, self, checkpoint, options.precision)
         fit = partial(Ensemble, encode, options, self.sampled_width)
         predictor = fit_any_classes(fit, checkpoint.config.max_classes, data)
         return Guarded(predictor, data, extends_trends=False) if self.is_ours else predictor
@@ -101,3 +103,17 @@ class TabFMModel(Model):
             "device": device,
             "installed": True,
         }
+
+
+class NetworkContext:
+    """An encoded context, with what it was encoded from, which is all that AI_FIT has to store."""
+
+    def __init__(
+        self, model: TabFMModel, checkpoint: Checkpoint, precision: str, context: MemberInputs
+    ) -> None:
+        self.model, self.checkpoint = model, checkpoint
+        self.precision, self.context = precision, context
+        self._encoded = model.backend.encode(checkpoint, precision, context)
+
+    def score(self, x: np.ndarray) -> np.ndarray:
+        return self._encoded.score(x)

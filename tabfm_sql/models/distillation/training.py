@@ -1,0 +1,61 @@
+"""Trains a small ReLU network with AdamW, in NumPy, so that distilling trees needs no torch."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from tabfm_sql.models.distillation.basis import Singles
+from tabfm_sql.runtime.cancellation import check_cancelled
+
+HIDDEN = (96, 64)
+BATCH_ROWS = 256
+LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 1e-2, 0.02, 0.05
+MOMENTUM, SQUARES = 0.9, 0.99
+
+
+def train(
+    x: Singles, y: Singles, is_classification: bool, steps: int, rng: np.random.Generator
+) -> list[Singles]:
+    """Each layer's [inputs + 1, outputs] weights, with its bias last, as 1 is last in ``x``.
+
+    ``y`` holds probabilities, or a standardised number.
+    """
+    sizes = [x.shape[1] - 1, *HIDDEN, y.shape[1]]
+    shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    flat, gradient, mean, square = np.zeros((4, ends[-1]), np.float32)
+    layers, gradients = (
+        [part.reshape(shape) for part, shape in zip(np.split(each, ends), shapes, strict=False)]
+        for each in (flat, gradient)
+    )
+    for layer in layers[:-1]:
+        layer[:-1] = rng.normal(0, len(layer) ** -0.5, layer[:-1].shape)
+    layers[-1][-1] = np.log(y.mean(0) + 1e-6) if is_classification else y.mean(0)
+    hidden = [np.ones((BATCH_ROWS, size + 1), np.float32) for size in HIDDEN]
+
+    for step in range(steps):
+        check_cancelled()
+        rows = rng.integers(len(x), size=BATCH_ROWS)
+        inputs = [x[rows], *hidden]
+        for layer, before, after in zip(layers, inputs, hidden, strict=False):
+            np.maximum(before @ layer, 0, out=after[:, :-1])
+        out = hidden[-1] @ layers[-1]
+        if is_classification:
+            out = np.exp(out - out.max(1, keepdims=True))
+            out /= out.sum(1, keepdims=True)
+        miss = out - y[rows]  # the slope of the cross entropy, or of the squared error
+        for at in reversed(range(len(layers))):
+            np.matmul(inputs[at].T, miss, out=gradients[at])
+            if at:
+                miss = (miss @ layers[at][:-1].T) * (inputs[at][:, :-1] > 0)
+        # The constant keeps a dead unit's numbers from becoming denormal, which is slow.
+        gradient += 1e-12
+        mean += (1 - MOMENTUM) * (gradient - mean)
+        square += (1 - SQUARES) * (gradient * gradient - square)
+        done = (step + 1) / steps
+        rate = LEARNING_RATE * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        flat *= 1 - rate * WEIGHT_DECAY
+        flat -= rate * mean / (np.sqrt(square) + 1e-6)
+    return layers
