@@ -1,12 +1,22 @@
 """What the tests share. They speak SQL wherever they can."""
 
+from functools import partial
+
 import duckdb
 import pytest
 
 from testkit.calls import call, predict, store
 from testkit.reference import mixed_table, random_checkpoint
 
-__all__ = ["SMALL", "call", "make_tables", "predict", "random_checkpoint", "refused"]
+__all__ = [
+    "SMALL",
+    "assert_same_rows",
+    "call",
+    "make_tables",
+    "predict",
+    "random_checkpoint",
+    "refused",
+]
 
 SMALL = {
     "embed_dim": 16,
@@ -42,3 +52,22 @@ def make_tables(con, context=80, query=20, columns=6, classes=3, seed=0):
     frames = table[:context], table[context:]
     store(con, context=frames[0], query=frames[1])
     return frames
+
+
+def assert_same_rows(con, found, expected, tolerance=1e-4):
+    """Two relations have the same columns, types and rows, and their numbers are close."""
+    relations = [con.sql(f"FROM {each}") for each in (found, expected)]
+    assert len({(*each.columns, *map(str, each.types)) for each in relations}) == 1, relations
+    ours, theirs = ([*_leaves(each.fetchall())] for each in relations)
+    close = partial(pytest.approx, rel=tolerance, abs=tolerance)
+    assert ours and ours == [close(each) if isinstance(each, float) else each for each in theirs]
+
+
+def _leaves(value):
+    if isinstance(value, dict):
+        value = sorted(value.items())
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from _leaves(part)
+    else:
+        yield value if isinstance(value, float) else repr(value)

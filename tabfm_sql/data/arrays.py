@@ -32,7 +32,7 @@ def distinct_rows(x: Floats) -> tuple[Ints, Ints]:
     return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
 
 
-def softmax(logits: Floats) -> Floats:
+def softmax(logits: np.ndarray) -> Floats:
     grown = np.exp(logits - logits.max(-1, keepdims=True))
     return np.asarray(grown / grown.sum(-1, keepdims=True))
 

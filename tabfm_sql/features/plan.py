@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -120,7 +121,8 @@ class ColumnPlan:
                 len(first) > 0 and beats_chance(estimates[first], targets[first])
                 for _, estimates in found
             ]
-        return TrainingSet(self._inputs(plain, found), target, splitter)
+        inputs = self._inputs(plain, found)
+        return TrainingSet(replace(inputs, x=np.ascontiguousarray(inputs.x)), target, splitter)
 
     def layout(self) -> list[tuple[ColumnKey, int]]:
         """For each column of the inputs: the column that it comes from, and which part it is."""
@@ -148,7 +150,7 @@ class ColumnPlan:
     def plain(self, frame: Frame) -> Floats:
         """The first ``plain_width`` columns of the inputs, which owe nothing to the label."""
         blocks = [encode(frame.columns[key]) for key, encode in self._encoders]
-        return np.hstack([np.empty((frame.rows, 0)), *blocks])
+        return _side_by_side([np.empty((frame.rows, 0)), *blocks])
 
     def plain_part(self, inputs: Inputs) -> Floats:
         """What `plain` gives, for rows that are already encoded."""
@@ -165,8 +167,14 @@ class ColumnPlan:
         )
 
     def _inputs(self, plain: Floats, found: list[tuple[Floats, Floats]]) -> Inputs:
-        x = np.hstack([plain, *(beside for beside, _ in found)])
+        x = _side_by_side([plain, *(beside for beside, _ in found)]) if found else plain
         estimates = (
             part * trusted for (_, part), trusted in zip(found, self._trusted, strict=True)
         )
         return Inputs(x, np.arange(x.shape[1]) < self._categories, tuple(estimates))
+
+
+def _side_by_side(blocks: list[Floats]) -> Floats:
+    """As `hstack`, but column-major, which is several times as fast to fill."""
+    out = np.empty((sum(block.shape[1] for block in blocks), len(blocks[0])))
+    return np.concatenate([block.T for block in blocks], out=out).T

@@ -43,7 +43,8 @@ def map_distinct(values: pa.Array, read: Callable[[Any], float], null: float = m
     """``read`` of every cell, computed once for each distinct value."""
     encoded = values.dictionary_encode()
     table = np.array([*map(read, encoded.dictionary.to_pylist()), null], dtype=np.float64)
-    return table[np.asarray(encoded.indices.fill_null(-1))]
+    indices = encoded.indices.fill_null(-1) if values.null_count else encoded.indices
+    return table.take(indices.to_numpy())
 
 
 def mismatch(column: Column, context_type: str) -> DataError:
@@ -83,10 +84,11 @@ class NumberReader:
             numbers = map_distinct(column.values, self._from_origin)
         else:
             values = column.values
-            if not pa.types.is_float64(values.type):  # a cast to the same type is not free
+            if pa.types.is_decimal(values.type):
                 values = values.cast(pa.float64(), safe=False)
-            numbers = values.to_numpy(zero_copy_only=False)
-        return np.where(np.isfinite(numbers), numbers, np.nan)
+            numbers = values.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+        is_infinite = np.isinf(numbers)
+        return np.where(is_infinite, np.nan, numbers) if np.count_nonzero(is_infinite) else numbers
 
     def _from_origin(self, value: Any) -> float:
         return float(_EXACT.subtract(Decimal(value), self.origin))
@@ -193,8 +195,9 @@ class CategoryReader:
         return self._commonest.get(plain(value), value) if self._commonest else value
 
     def _code(self, value: Any) -> float:
-        if value not in self.codes:
-            value = self._respell(value)
+        if (code := self.codes.get(value)) is not None:
+            return code
+        value = self._respell(value)
         if value not in self._values and self._numbers:  # such as '1.0' for '1'
             matches = self._numbers.get(self._as_number(value), [])
             value = matches[0] if len(matches) == 1 else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -30,7 +30,7 @@ from tabfm_sql.fitted.routing import Regime
 from tabfm_sql.fitted.sets import Sets
 from tabfm_sql.fitted.structure import FIND, Structure
 from tabfm_sql.models.base import Model
-from tabfm_sql.models.distillation.student import distill
+from tabfm_sql.models.distillation.distill import Distillation, distill
 from tabfm_sql.models.estimator import small_seed
 from tabfm_sql.models.views import fit_best_views
 from tabfm_sql.runtime.cache import FITTED_MODELS, PREDICTORS, Cache
@@ -72,32 +72,31 @@ class Fitter:
         self._models = Cache() if cache_key is None else FITTED_MODELS
         self._predictors = PREDICTORS if shares_predictors else Cache()
 
-    def fitted(self, regime: Regime, effort: float = 0) -> FittedModel:
+    def fitted(self, regime: Regime, student: Distillation | None = None) -> FittedModel:
         """It is fitted at the first call, and its predictors when a row first reaches them.
 
-        With an ``effort``, of which 1 is the usual, it is distilled into a student.
+        With ``student``, it is distilled in that way.
         """
-        fit = partial(self._fit, regime, effort)
-        return self._models.get(self._key, fit, (self.version, regime, effort))
+        fit = partial(self._fit, regime, student)
+        return self._models.get(self._key, fit, (self.version, regime, student))
 
-    def provenance(self, regime: Regime, effort: float = 0) -> dict[str, object]:
-        return provenance(self.model, self.fitted(regime, effort), self.support)
+    def provenance(self, regime: Regime, student: Distillation | None = None) -> dict[str, object]:
+        return provenance(self.model, self.fitted(regime, student), self.support)
 
-    def held_out(self, regime: Regime, split: Split, *efforts: float) -> list[Floats]:
-        """For each effort, what a model of the support's other rows predicts for the test rows."""
+    def held_out(self, regime: Regime, split: Split) -> Callable[[Distillation | None], Floats]:
+        """Gives what a model of the training rows, or its student, predicts for the test rows."""
         set_stage("predicting held-out context rows")
         pool, rest = self._bare.pool, self._bare.take(split.train)
+        classes = rest.pool.labels.classes, pool.labels.classes
         try:
             fold = Fitter(self.model, rest, self.structure.grouping)
         except NothingToLearnError:
-            found = [rest.pool.guess(len(split.test)) for _ in efforts]
-        else:
-            own = regime._replace(is_new=regime.is_new and bool(fold.structure.grouping))
-            test = pool.frame.take(split.test)
-            found = [fold.fitted(own, effort).predict(test).values for effort in efforts]
-        return [
-            align_classes(each, rest.pool.labels.classes, pool.labels.classes) for each in found
-        ]
+            return lambda _: align_classes(rest.pool.guess(len(split.test)), *classes)
+        own = regime._replace(is_new=regime.is_new and bool(fold.structure.grouping))
+        test = pool.frame.take(split.test)
+        return lambda student: align_classes(
+            fold.fitted(own, student).predict(test).values, *classes
+        )
 
     @cached_property
     def _bare(self) -> Support:
@@ -116,7 +115,7 @@ class Fitter:
                 values[batch] = align_classes(found, fitted.classes, classes)
         return values
 
-    def _fit(self, regime: Regime, effort: float) -> FittedModel:
+    def _fit(self, regime: Regime, student: Distillation | None) -> FittedModel:
         pool, options = self.support.pool, self.support.pool.options
         plan = self.structure.plan(regime)
         # Other people's models predict later rows as they do any. Only their errors differ there.
@@ -137,17 +136,16 @@ class Fitter:
             self.support,
             lambda number, fit: CachedPredictor(self._predictors, key, (learnt, number), fit),
         )
-        if effort:
-            is_clock, grows = self.structure.clock_columns(plan)
-            at_end = grows if learnt.is_later else np.zeros_like(is_clock)
-            student = distill(contexts, data, plan.owners(), at_end, effort, small_seed(options))
-            contexts = Contexts([student], None)
+        if student and not pool.target.is_constant and plan.names:
+            at_end = self.structure.clock_columns(plan)[1] & regime.is_later
+            small = distill(contexts, data, plan.owners(), at_end, student, small_seed(options))
+            contexts = Contexts([small], None)
         fitted = FittedModel(self.model.name, pool.labels.classes, plan, contexts, leaks)
         if options.explain:
             explainer = Explainer(plan, pool.frame, options.seed, fitted.classes, self._positive)
             fitted = replace(fitted, explainer=explainer)
         if options.holds_rows_out:
-            fitted = self._with_held_out(fitted, data, regime, effort)
+            fitted = self._with_held_out(fitted, data, regime, student)
         return fitted
 
     @property
@@ -160,13 +158,14 @@ class Fitter:
         return (self.support.sha256, times, self.structure.grouping, *fitted_by)
 
     def _with_held_out(
-        self, fitted: FittedModel, data: TrainingSet, regime: Regime, effort: float
+        self, fitted: FittedModel, data: TrainingSet, regime: Regime, student: Distillation | None
     ) -> FittedModel:
         """Adds a calibration, intervals, quantiles or sets, as the options ask."""
         pool, options = self.support.pool, self.support.pool.options
 
         def fit_and_predict(train: Ints, test: Ints) -> Floats:
-            return self.held_out(regime, Split(train, test), effort * EFFORT_IN_A_FOLD)[0]
+            quick = student and student._replace(effort=student.effort * EFFORT_IN_A_FOLD)
+            return self.held_out(regime, Split(train, test))(quick)
 
         data = replace(data, splitter=self.structure.splitter(regime))
         known = None if regime.is_new else self.structure.groups

@@ -52,4 +52,4 @@ class FittedModel:
                 f"Model '{self.name}' gave a value that is not a number. "
                 "Its weights are probably damaged."
             )
-        return replace(prediction, values=self.calibration(prediction.values))
+        return Prediction(prediction.task, self.calibration(prediction.values))

@@ -100,6 +100,8 @@ class Average(Predictor):
         self._predictors = predictors
 
     def predict(self, inputs: Inputs) -> Prediction:
+        if len(self._predictors) == 1:
+            return self._predictors[0].predict(inputs)
         each = [predictor.predict(inputs) for predictor in self._predictors]
         return Prediction(each[0].task, np.mean([one.values for one in each], axis=0))
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from tabfm_sql.context.partitions import Key
 from tabfm_sql.data.metrics import error_of
 from tabfm_sql.data.splits import FOLDS, Split, subsample_by_class
@@ -19,6 +17,7 @@ from tabfm_sql.fitted.storage.state import OnlyPickleError, StateWriter
 from tabfm_sql.fitted.storage.table import check_size, to_rows
 from tabfm_sql.fitted.storage.weights import KeepingContext, Weights
 from tabfm_sql.models.adapters.packaged import PackagedModel
+from tabfm_sql.models.distillation.distill import Distillation
 from tabfm_sql.names import quote_text
 from tabfm_sql.runtime.progress import notify
 from tabfm_sql.tasks.call import Call, Row
@@ -43,7 +42,7 @@ class _Errors(NamedTuple):
 
 def run(call: Call) -> list[Row]:
     model, partitions = call.model, call.partitions
-    about = {
+    about: Row = {
         "model": model.name,
         "label": call.options.label_col,
         "license": model.license,
@@ -51,12 +50,9 @@ def run(call: Call) -> list[Row]:
     }
     if isinstance(model, PackagedModel):
         model = KeepingContext(model, model.name, model.license, model.max_context)
-    fitters, rows, weights, size = (
-        PartitionFitters(model, partitions),
-        dict[Key, Row](),
-        Weights(),
-        0,
-    )
+    fitters, size = PartitionFitters(model, partitions), 0
+    rows: dict[Key, Row] = {}
+    weights: Weights = {}
     notices: dict[str, str] = {}  # the first on each topic
     for key in partitions.keys:
         fitter = fitters.for_use(key)
@@ -80,8 +76,8 @@ def license_notice(rows: list[Row]) -> str | None:
     for row in rows:
         if row.get("distilled") and row["commercial_use"] is False:
             return (
-                f"this student of {quote_text(row['model'])} inherits {row['license'] or 'its licence'}"
-                ", which forbids commercial and production use, of the predictions too."
+                f"this student of {quote_text(row['model'])} inherits its licence, which "
+                "forbids commercial and production use, of the predictions too."
             )
     return None
 
@@ -90,7 +86,7 @@ def _fit(fitter: Fitter, duckdb_version: str, weights: Weights, notices: dict[st
     pool, note = fitter.support.pool, None
     distills = pool.options.distill and not pool.target.is_constant
     # Stored first, so that a model that cannot be is refused before more time is spent.
-    state = None if distills else _store(fitter, 0, duckdb_version)
+    state = None if distills else _store(fitter, None, duckdb_version)
     errors = _held_out_errors(fitter, distills)
     gap = errors.gap or 0
     if gap > MAX_GAP_TO_CHEAP and (state := _if_cheap(fitter, duckdb_version)):
@@ -100,10 +96,11 @@ def _fit(fitter: Fitter, duckdb_version: str, weights: Weights, notices: dict[st
     if note:
         notices.setdefault("gap", note)
     # Regimes share the effort, but each needs a fair student.
-    effort = len(fitter.routing.regimes) ** -0.5 * distills
-    state = state or _store(fitter, effort, duckdb_version)
+    effort = len(fitter.routing.regimes) ** -0.5
+    student = Distillation(effort, errors.teacher) if distills else None
+    state = state or _store(fitter, student, duckdb_version)
     weights |= state.weights
-    if leaks := fitter.fitted(Regime(), effort).leaks:
+    if leaks := fitter.fitted(Regime(), student).leaks:
         notices.setdefault("leak", leak_warning(leaks))
     return {
         "task": pool.task,
@@ -121,20 +118,20 @@ def _fit(fitter: Fitter, duckdb_version: str, weights: Weights, notices: dict[st
     }
 
 
-def _store(fitter: Fitter, effort: float, duckdb_version: str) -> StateWriter:
+def _store(fitter: Fitter, student: Distillation | None, duckdb_version: str) -> StateWriter:
     state = StateWriter(fitter.routing)
     for regime in fitter.routing.regimes:
         record = None
         if fitter.support.pool.options.provenance:
-            record = fitter.provenance(regime, effort) | {"duckdb_version": duckdb_version}
-        state.add(regime, fitter.fitted(regime, effort), record)
+            record = fitter.provenance(regime, student) | {"duckdb_version": duckdb_version}
+        state.add(regime, fitter.fitted(regime, student), record)
     return state
 
 
 def _if_cheap(fitter: Fitter, duckdb_version: str) -> StateWriter | None:
-    """The teacher itself, if it is only trees or a line: those compare no row with the context's."""
+    """The teacher itself, if it is only trees or a line: those hold no context rows."""
     try:
-        state = _store(fitter, 0, duckdb_version)
+        state = _store(fitter, None, duckdb_version)
     except OnlyPickleError:
         return None
     return None if state.holds_rows else state
@@ -153,6 +150,9 @@ def _held_out_errors(fitter: Fitter, distills: bool) -> _Errors:
     )
     # Rows of a later period are past the clocks too, as a query's would be.
     regime = regime._replace(is_later=bool(pool.options.time_col and fitter.routing.clocks))
-    found = fitter.held_out(regime, Split(train, test), *[0, TRIAL_EFFORT][: 1 + distills])
-    errors = [error_of(values, pool.target.take(test), weight) for values in found]
-    return _Errors(len(test), *errors) if np.isfinite(errors).all() else _Errors()
+    predict, truth = fitter.held_out(regime, Split(train, test)), pool.target.take(test)
+    errors = _Errors(len(test), error_of(predict(None), truth, weight))
+    if not distills:
+        return errors
+    found = predict(Distillation(TRIAL_EFFORT, errors.teacher))
+    return errors._replace(student=error_of(found, truth, weight))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import chain
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -51,7 +52,7 @@ class Scoring:
     ) -> None:
         """In place of a model, ``model_of`` may give the reason why a partition has none.
 
-        ``duckdb_version`` is given where the models are being fitted now, and not read from a table.
+        ``duckdb_version`` is given where the models are fitted now, and not read from a table.
         """
         self._partitions, self._model_of, self._query = partitions, model_of, query
         self._of_this_fit = {"duckdb_version": duckdb_version} if duckdb_version else {}
@@ -156,7 +157,7 @@ def _columns(fitted: FittedModel, prediction: Prediction, features: list[str]) -
     if classes:
         columns = {
             "class": pa.array(classes).take(values.argmax(1)),
-            "probs": _pairs(["label", "prob"], pa.array(classes), values),
+            "probs": _pairs(["label", "prob"], classes, values),
         }
     else:
         columns = {"mean": pa.array(values[:, 0])}
@@ -165,29 +166,35 @@ def _columns(fitted: FittedModel, prediction: Prediction, features: list[str]) -
     if prediction.in_set is not None:
         columns["in_set"] = _sets(classes, values, prediction.in_set)
     if fitted.uncertainty and prediction.quantiles is not None:
-        levels = pa.array(fitted.uncertainty.levels)
+        levels = fitted.uncertainty.levels
         columns["quantiles"] = _pairs(["level", "value"], levels, prediction.quantiles)
     if prediction.reasons is not None:
         reasons = np.zeros((len(values), len(features)))  # a new entity's key has no effect
         reasons[:, [features.index(name) for name in fitted.plan.names]] = prediction.reasons
         order = np.argsort(-np.abs(reasons), axis=1, kind="stable")
-        names = pa.array(features, pa.string())
-        columns["reasons"] = _pairs(["feature", "effect"], names, reasons, order)
+        columns["reasons"] = _pairs(["feature", "effect"], features, reasons, order)
         columns["base_value"] = pa.array(prediction.base_value)
     return columns
 
 
 def _pairs(
-    fields: list[str], keys: pa.Array, values: Floats, order: Ints | None = None
+    fields: list[str], keys: Sequence[Any], values: Floats, order: Ints | None = None
 ) -> pa.Array:
     """For each row, a list of every key with its value, in that row's ``order`` if one is given."""
-    offsets = pa.array(np.arange(len(values) + 1) * len(keys), pa.int32())
+    offsets = np.arange(len(values) + 1, dtype=np.int32) * len(keys)
     if order is None:
-        order = np.tile(np.arange(len(keys)), len(values))
+        repeated = _repeated(tuple(keys), len(values))
     else:
+        repeated = pa.array(keys, pa.string()).take(order.ravel())
         values = np.take_along_axis(values, order, axis=1)
-    pairs = pa.StructArray.from_arrays([keys.take(order.ravel()), values.ravel()], fields)
+    pairs = pa.StructArray.from_arrays([repeated, values.ravel()], fields)
     return pa.ListArray.from_arrays(offsets, pairs)
+
+
+@lru_cache(maxsize=2)
+def _repeated(keys: tuple[Any, ...], rows: int) -> pa.Array:
+    """Every full batch needs the same."""
+    return pa.array(keys).take(np.tile(np.arange(len(keys)), rows))
 
 
 def _sets(classes: list[str], probs: Floats, in_set: Flags) -> pa.Array:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -32,19 +33,61 @@ def _time_of_day(texts: pa.Array) -> pa.Array:
 _FROM_TEXT = {"bignum": lambda texts: texts.cast(pa.float64()), "time with time zone": _time_of_day}
 
 
-def to_frame(
-    rows: pa.StructArray, schema: Schema, only: Container[str] | None = None, exact: bool = False
-) -> Frame:
-    """``only`` holds folded names. STRUCTs and ARRAYs are spread into their parts.
+def to_frame(rows: pa.StructArray, schema: Schema, exact: bool = False) -> Frame:
+    """STRUCTs and ARRAYs are spread into their parts.
 
     The keys of partitions are read ``exact``, so that no two values become one double.
     """
     columns: list[Column] = []
     parts = dict(zip(map(fold, rows.type.names), _fields(rows), strict=True))
     for name, (folded, sql_type) in zip(schema.names, schema.types.items(), strict=True):
-        if folded in parts and (only is None or folded in only):
+        if folded in parts:
             columns += _columns((name,), parse_type(sql_type), parts[folded], exact)
     return Frame(columns, len(rows))
+
+
+class QueryBatches:
+    """Reads columns from the batches of one query. What all batches share is worked out once."""
+
+    def __init__(self, schema: Schema, key_names: Iterable[str]) -> None:
+        self._key_names = {*map(fold, key_names)}
+        self._described = {
+            folded: ((name,), sql_type)
+            for name, (folded, sql_type) in zip(schema.names, schema.types.items(), strict=True)
+        }
+        self._places: dict[bool, dict[str, int]] = {}  # of the fields of the keys, and of the rows
+
+    def reader(self, rows: pa.StructArray, keys: pa.Array) -> Callable[[list[Column]], Frame]:
+        converted: dict[Any, list[Column]] = {}  # each once, however many partitions read it
+
+        def read(columns: list[Column]) -> Frame:
+            names = dict.fromkeys([column.key[0] for column in columns])
+            for name in names:
+                if name not in converted:
+                    is_key = name in self._key_names
+                    converted[name] = self._convert(keys if is_key else rows, str(name), is_key)
+            frame = Frame([part for name in names for part in converted[name]], len(rows))
+            frame.require(columns, "query")
+            return frame
+
+        return read
+
+    def _convert(self, struct: pa.StructArray, name: str, is_key: bool) -> list[Column]:
+        if is_key not in self._places:
+            self._places[is_key] = {fold(each): at for at, each in enumerate(struct.type.names)}
+        if (place := self._places[is_key].get(name)) is None:
+            return []
+        (path, sql_type), values = self._described[name], struct.field(place)
+        # Only a key or a hash would tell -0 from 0, so doubles without a NaN need no copy.
+        if sql_type == "DOUBLE" and not is_key and not _has_nan(values):
+            return [Column(path, sql_type, Kind.FRACTION, values)]
+        return [*_columns(path, parse_type(sql_type), values, is_key)]
+
+
+def _has_nan(doubles: pa.Array) -> bool:
+    """What lies under a NULL counts too."""
+    numbers = np.frombuffer(doubles.buffers()[1], np.float64, len(doubles), 8 * doubles.offset)
+    return math.isnan(numbers.max(initial=0))
 
 
 def with_exact_keys(rows: pa.StructArray, keys: pa.Array, schema: Schema) -> Frame:

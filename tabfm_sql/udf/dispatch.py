@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.frame import Frame
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.errors import DataError, LimitError
 from tabfm_sql.fitted.storage.table import FittedTable
 from tabfm_sql.limits import MAX_TEST_ROWS
-from tabfm_sql.names import fold, quote_name, suggest
+from tabfm_sql.names import quote_name, suggest
 from tabfm_sql.options import Options
 from tabfm_sql.tasks.call import Row, ScoreBatch
 from tabfm_sql.udf.advice import advising
-from tabfm_sql.udf.arrow import to_frame, with_exact_keys
+from tabfm_sql.udf.arrow import QueryBatches, with_exact_keys
 from tabfm_sql.udf.context_stream import read_call
 from tabfm_sql.udf.functions import FUNCTIONS, Function
 from tabfm_sql.udf.handles import Handles
@@ -31,6 +31,7 @@ from tabfm_sql.udf.udf import arrow_type
 class _Statement(NamedTuple):
     request: Request
     query: Schema
+    batches: QueryBatches
     score: ScoreBatch
 
 
@@ -91,37 +92,25 @@ def _start(request: Request, source: object, query_schema: pa.Array, statement: 
             )
     with advising(request, query):
         score_batch = _run(request.function, source, query)
-    return STATEMENTS.hold(_Statement(request, query, score_batch), *statement[0].as_py())
+    batches = QueryBatches(query, request.options.partition_by or ())
+    return STATEMENTS.hold(_Statement(request, query, batches, score_batch), *statement[0].as_py())
 
 
 def score(handle: pa.Array, rows: pa.Array, keys: pa.Array | None = None) -> pa.Array:
     """Without ``keys``, the partitions' exact keys are among the ``rows``."""
-    keys = rows if keys is None else keys
-    request, query, score_batch = STATEMENTS[handle[0].as_py()]
-    key_names = {*map(fold, request.options.partition_by or ())}
-    converted: dict[str, list[Column]] = {}  # each column once, however many partitions read it
-
-    def read(columns: list[Column]) -> Frame:
-        names = dict.fromkeys(str(column.key[0]) for column in columns)
-        if new := names.keys() - converted.keys():
-            is_key = new <= key_names
-            parts: dict[str, list[Column]] = {name: [] for name in new}
-            for part in to_frame(keys if is_key else rows, query, new, is_key).columns.values():
-                parts[str(part.key[0])].append(part)
-            converted.update(parts)
-        frame = Frame((part for name in names for part in converted[name]), len(rows))
-        frame.require(columns, "query")
-        return frame
-
+    request, query, batches, score_batch = STATEMENTS[handle[0].as_py()]
+    read = batches.reader(rows, rows if keys is None else keys)
     with advising(request, query):
-        returns, scored = _struct_type(request.function), list(score_batch(read))
+        scored = [each for each in score_batch(read) if each[1]]
+    returns = _struct_type(request.function)
+    if len(scored) == 1 and np.array_equal(scored[0][0], np.arange(len(rows))):
+        return _to_struct(scored[0][1], len(rows), returns)
     # A row that gets no result points at the NULL in front.
     parts, place, count = [pa.nulls(1, returns)], np.zeros(len(rows), np.int64), 1
-    for at, columns in (each for each in scored if each[1]):
+    for at, columns in scored:
         parts.append(_to_struct(columns, len(at), returns))
         place[at], count = np.arange(count, count + len(at)), count + len(at)
-    is_whole = len(parts) == 2 and np.array_equal(place, np.arange(1, len(rows) + 1))
-    return parts[1] if is_whole else pa.concat_arrays(parts).take(place)
+    return pa.concat_arrays(parts).take(place)
 
 
 @cache

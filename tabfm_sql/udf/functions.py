@@ -1,7 +1,7 @@
 """Each SQL function, declared once. Its macro, its UDF and its place in the CLI follow from this.
 
-Types are written as `str`, `bool`, `int`, `float` or `bytes`, `[T]` for a LIST and `{name: T}` for a
-STRUCT, so that the shell can start without importing Arrow.
+Types are written as `str`, `bool`, `int`, `float` or `bytes`, `[T]` for a LIST and `{name: T}` for
+a STRUCT, so that the shell can start without importing Arrow.
 """
 
 from __future__ import annotations

@@ -1,8 +1,9 @@
 """The columns that a function adds to each query row, as SQL over what its UDF returns.
 
 AI_SCORE is planned without sight of any data, so a fitted table's column `signature` says in its
-type which columns to add. In STRUCT(outputs STRUCT(predicted_price STRUCT(as_mean DOUBLE)), ...),
-the innermost field names one of SOURCES, and has the output's type.
+type which columns to add. It is a STRUCT(outputs, keys). One of its outputs is, for example,
+predicted_price STRUCT(as_mean DOUBLE, class VARCHAR): the first field names one of SOURCES and has
+the output's type, and the second has that of a MAP's classes.
 """
 
 from __future__ import annotations
@@ -17,6 +18,9 @@ from tabfm_sql.udf.parser import parse_type
 from tabfm_sql.udf.request import Request
 
 LABEL, SCORED = "__tabfm_label", "__tabfm_scored"  # a value of the label's type, and the UDF's
+RESULT = "__tabfm_result"  # STRUCT(error, value), as the UDF gives it
+# As tabfm_value, which would copy every row's value into a list and out again.
+CHECKED = f"if({RESULT}.error IS NULL, {RESULT}.value, error({RESULT}.error)) AS {SCORED}"
 ANCHOR = "__tabfm_anchor"  # keeps a set of columns from being empty
 
 # Fitted tables hold these names.
@@ -25,17 +29,21 @@ SOURCES = {
         name: f"{SCORED}.{name}"
         for name in ("class", "in_set", "mean", "lower", "upper", "base_value", "provenance")
     },
-    **{name: f"map_from_entries({SCORED}.{name})" for name in ("probs", "quantiles", "reasons")},
+    **{name: f"map_from_entries({SCORED}.{name})" for name in ("quantiles", "reasons")},
+    # DuckDB checks a MAP's keys whenever it is cast, so they are cast before it is made.
+    "probs": f"map_from_entries(cast_to_type({SCORED}.probs, [{{label: $like, prob: 0::DOUBLE}}]))",
     "either": f"coalesce({SCORED}.mean, {SCORED}.class::DOUBLE)",
 }
 NO_SIGNATURE = (
-    f"NULL::STRUCT(outputs STRUCT({ANCHOR} STRUCT(as_mean DOUBLE)), keys STRUCT({ANCHOR} VARCHAR))"
+    f"NULL::STRUCT(outputs STRUCT({ANCHOR} STRUCT(as_mean DOUBLE, class VARCHAR)), "
+    f"keys STRUCT({ANCHOR} VARCHAR))"
 )
 
 
 class _Output(NamedTuple):
     source: str
     sql: str
+    like: str = "''"  # a value of the type of the classes in it
 
     @classmethod
     def of(cls, source: str, like: str | None = None) -> _Output:
@@ -69,7 +77,7 @@ class PredictionColumns(DeclaredColumns):
 
     def signature_sql(self) -> str:
         """A NULL, whose type holds the outputs and the names of the partition_by columns."""
-        outputs = self._by_label(lambda output: f"{{as_{output.source}: {output.sql}}}")
+        outputs = self._by_label(lambda o: f"{{as_{o.source}: {o.sql}, class: {o.like}}}")
         keys = ", ".join(f"{quote_name(name)}: ''" for name in self._key_names())
         return f"cast_to_type(NULL, {{outputs: {outputs}, keys: {{{keys}}}}})"
 
@@ -100,10 +108,10 @@ class PredictionColumns(DeclaredColumns):
 
     def _of_classes(self, like: str) -> dict[str, _Output]:
         """Classes come back as text, which casts to the type of ``like``."""
-        probs = f"{SCORED}.probs"
-        if not self._request.as_bigquery:
-            probs = f"map_from_entries(cast_to_type({probs}, [{{label: {like}, prob: 0::DOUBLE}}]))"
-        columns = {"": _Output.of("class", like), "_probs": _Output("probs", probs)}
+        probs = SOURCES["probs"].replace("$like", like)
+        if self._request.as_bigquery:
+            probs = f"{SCORED}.probs"
+        columns = {"": _Output.of("class", like), "_probs": _Output("probs", probs, like)}
         if self._options.coverage:
             columns["_set"] = _Output.of("in_set", f"[{like}]")
         return columns
@@ -133,9 +141,10 @@ def outputs_of(request: Request) -> DeclaredColumns:
 def signed_columns(outputs: str) -> str:
     """The columns that a signature's ``outputs`` describe. DuckDB keeps one branch for each."""
     each = f"COLUMNS({outputs}.*)"
+    own_type, of_classes = (f"struct_extract_at({each}, {at})" for at in (1, 2))
     branches = (
         f"WHEN starts_with(typeof({each}), 'STRUCT(as_{name} ') "
-        f"THEN cast_to_type({sql}, struct_extract_at({each}, 1))"
+        f"THEN cast_to_type({sql.replace('$like', of_classes)}, {own_type})"
         for name, sql in SOURCES.items()
     )
     return f"CASE {' '.join(branches)} END AS '\\0'"

@@ -16,7 +16,15 @@ from tabfm_sql.options import UNSET, Options
 from tabfm_sql.udf.advice import advising
 from tabfm_sql.udf.context_sql import ContextSql, row_and_keys, schema_of, with_named_columns
 from tabfm_sql.udf.functions import PREDICT, Shape
-from tabfm_sql.udf.outputs import ANCHOR, LABEL, SCORED, PredictionColumns, outputs_of
+from tabfm_sql.udf.outputs import (
+    ANCHOR,
+    CHECKED,
+    LABEL,
+    RESULT,
+    SCORED,
+    PredictionColumns,
+    outputs_of,
+)
 from tabfm_sql.udf.relations import read_relation
 from tabfm_sql.udf.request import Request, function_named
 from tabfm_sql.udf.score_sql import score_sql
@@ -107,16 +115,14 @@ def _table_sql(context: ContextSql, test_table: str | None = None) -> str:
     shown, typed = [f"__tabfm_row.{name}" for name in _shown(request)], ""
     if request.function.predicts_label:
         shown.append(f"{PredictionColumns(request).signature_sql()} AS signature")
-        typed = (
-            f", {_like_label(request)} AS {LABEL}, NULL::{sql_type(PREDICT.columns)} AS {SCORED}"
-        )
+        scored = f"NULL::{sql_type(PREDICT.columns)}"
+        typed = f", {_like_label(request)} AS {LABEL}, {scored} AS {SCORED}"
     return f"""
         WITH {context.ctes}
         SELECT {", ".join(shown)} FROM (
-            SELECT unnest(found) AS __tabfm_row, * EXCLUDE (found)
+            SELECT unnest(found) AS __tabfm_row, *
             FROM (
-                SELECT NULL AS {ANCHOR}, tabfm_value({request.function.udf}({arguments})) AS found
-                    {typed}
+                SELECT tabfm_value({request.function.udf}({arguments})) AS found {typed}
                 FROM __tabfm_rows
             )
         )"""
@@ -177,15 +183,17 @@ def _query_rows_sql(context: ContextSql, query: str) -> str:
         SELECT * EXCLUDE ({", ".join(map(quote_name, ours))}),
             unnest({outputs_of(request).sql()})
         FROM (
-            SELECT *, (SELECT label FROM __tabfm_fitted) AS {LABEL},
-            tabfm_value({request.function.udf}(
-                (SELECT handle FROM __tabfm_fitted),
-                tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted}))),
-                {key if options.partition_by else "NULL"}
-            )) AS {SCORED}
-            FROM ({rows})
-            -- The context is checked even where only query columns are selected.
-            WHERE (SELECT handle FROM __tabfm_fitted) IS NOT NULL
+            SELECT * EXCLUDE ({RESULT}), {CHECKED}, (SELECT label FROM __tabfm_fitted) AS {LABEL}
+            FROM (
+                SELECT *, {request.function.udf}(
+                    (SELECT handle FROM __tabfm_fitted),
+                    tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted}))),
+                    {key if options.partition_by else "NULL"}
+                ) AS {RESULT}
+                FROM ({rows})
+                -- The context is checked even where only query columns are selected.
+                WHERE (SELECT handle FROM __tabfm_fitted) IS NOT NULL
+            )
         )
         {in_order}"""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.udf.context_sql import ContextSql, schema_of
 from tabfm_sql.udf.functions import FIT
-from tabfm_sql.udf.outputs import ANCHOR, NO_SIGNATURE, SCORED, signed_columns
+from tabfm_sql.udf.outputs import ANCHOR, CHECKED, NO_SIGNATURE, RESULT, SCORED, signed_columns
 from tabfm_sql.udf.request import Request
 from tabfm_sql.udf.udf import sql_type
 
@@ -18,48 +18,46 @@ def score_sql(request: Request, fitted: str, query: str) -> str:
     row = ", ".join(f"{name}: TRY_CAST({name} AS {kind})" for name, kind in names.items())
     nulls = ", ".join(f"NULL AS {name}" for name in [*names, "signature"])
     handle, keys = (f"(SELECT {name} FROM __tabfm_opened)" for name in ("handle", "signature.keys"))
+    signature = f"tabfm_signature(found, {NO_SIGNATURE})"
     is_whole = f"typeof({keys}) = 'STRUCT({ANCHOR} VARCHAR)'"
-    rows, row_struct = (
-        f"SELECT *, NULL::VARCHAR AS {ANCHOR} FROM {query}",
-        "struct_pack(*COLUMNS({}))",
-    )
+    rows = f"SELECT *, NULL::VARCHAR AS {ANCHOR} FROM {query}"
 
-    def scored(source: str, condition: str, ours: str) -> str:
+    def scored(source: str, columns: str) -> str:
         return f"""
-            SELECT *, tabfm_value({request.function.udf}(
-                {handle}, tabfm_keys({row_struct.format(ours)})
-            )) AS {SCORED}
+            SELECT *, {request.function.udf}(
+                {handle}, tabfm_keys(struct_pack(*COLUMNS({columns})))
+            ) AS {RESULT}
             FROM ({source})
             -- The table is checked even where only query columns are selected.
-            WHERE {condition} AND {handle} IS NOT NULL"""
+            WHERE {handle} IS NOT NULL"""
 
     # Scored one partition after another, each is decoded once, whatever the cache holds.
     by_partition = f"""
         SELECT *, row_number() OVER () AS {_NUMBER} FROM ({rows})
-        ORDER BY hash(cast_to_type({row_struct.format("*")}, {keys}))"""
+        ORDER BY hash(cast_to_type(struct_pack(*COLUMNS(*)), {keys}))"""
     return f"""
         WITH __tabfm_opened AS MATERIALIZED (
             SELECT tabfm_value(tabfm_open(
-                {quote_text(request.to_json())}, {schema_of(fitted)}, rows, typeof(signature),
+                {quote_text(request.to_json())}, {schema_of(fitted)}, rows, typeof({signature}),
                 {schema_of(query)}, {ContextSql(request, fitted).statement}
-            )) AS handle, signature
+            )) AS handle, {signature} AS signature
             FROM (
                 SELECT list({{{row}}}) AS rows,
-                    replace_type(first(signature), NULL, {NO_SIGNATURE}) AS signature
+                    replace_type(first(signature), NULL, '') AS found
                 -- This lets a table that lacks a column bind, so that the UDF can say so.
                 FROM (FROM {fitted} UNION ALL BY NAME SELECT {nulls} WHERE false)
             )
         )
-        SELECT * EXCLUDE ({ANCHOR}, {SCORED}, {_OUTPUTS}), {signed_columns(_OUTPUTS)}
+        SELECT * EXCLUDE ({ANCHOR}, {RESULT}, {SCORED}, {_OUTPUTS}), {signed_columns(_OUTPUTS)}
         FROM (
-            SELECT *, (SELECT signature.outputs FROM __tabfm_opened) AS {_OUTPUTS}
+            SELECT *, {CHECKED}, (SELECT signature.outputs FROM __tabfm_opened) AS {_OUTPUTS}
             FROM (
-                ({scored(rows, is_whole, "*")})
+                FROM ({scored(rows, "*")}) WHERE {is_whole}
                 UNION ALL
-                (
+                FROM (
                     SELECT * EXCLUDE ({_NUMBER})
-                    FROM ({scored(by_partition, f"NOT {is_whole}", f"* EXCLUDE ({_NUMBER})")})
+                    FROM ({scored(by_partition, f"* EXCLUDE ({_NUMBER})")})
                     ORDER BY {_NUMBER} ASC
-                )
+                ) WHERE NOT {is_whole}
             )
         )"""

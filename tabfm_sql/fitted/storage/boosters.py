@@ -52,6 +52,11 @@ def _call(package: str, function: str, *arguments: object) -> None:
         )
 
 
+def _free_with(owner: object, free: Any, handle: c_void_p) -> None:
+    finalizer: Any = weakref.finalize(owner, free, handle)
+    finalizer.atexit = False  # another thread may still be predicting then
+
+
 def _with_both_classes(values: np.ndarray) -> np.ndarray:
     return np.hstack([1 - values, values]) if values.shape[1] == 1 else values
 
@@ -70,7 +75,7 @@ class LightGBMTrees:
         handle, rounds = c_void_p(), c_int()
         load = "LGBM_BoosterLoadModelFromString"
         _call("lightgbm", load, self.text, byref(rounds), byref(handle))
-        weakref.finalize(self, _library("lightgbm").LGBM_BoosterFree, handle).atexit = False
+        _free_with(self, _library("lightgbm").LGBM_BoosterFree, handle)
         outputs = c_int()
         _call("lightgbm", "LGBM_BoosterGetNumClasses", handle, byref(outputs))
         if outputs.value != self.outputs:  # it would write past the end of the result
@@ -111,7 +116,7 @@ class XGBoostTrees:
     def _handle(self) -> c_void_p:
         handle, size = c_void_p(), c_uint64(len(self.model))
         _call("xgboost", "XGBoosterCreate", None, c_uint64(0), byref(handle))
-        weakref.finalize(self, _library("xgboost").XGBoosterFree, handle).atexit = False
+        _free_with(self, _library("xgboost").XGBoosterFree, handle)
         _call("xgboost", "XGBoosterLoadModelFromBuffer", handle, self.model, size)
         _call("xgboost", "XGBoosterSetParam", handle, b"nthread", b"1")
         return handle

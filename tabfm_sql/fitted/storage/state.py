@@ -1,9 +1,9 @@
-"""One partition's fitted models as a ZIP file, whose members are decoded as query rows need them."""
+"""One partition's fitted models as a ZIP file, whose members are decoded as rows need them."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
@@ -83,7 +83,7 @@ class StoredPartition:
     def _decode(self, member: str) -> Any:
         with ZipFile(io.BytesIO(self._state)) as file:
             raw = file.read(member)
-        builders = {
+        builders: dict[str, Callable[..., Any]] = {
             "predictor": lambda name: CachedPredictor(
                 PREDICTORS, self._key, name, partial(self._decode, name)
             ),

@@ -1,4 +1,4 @@
-"""The pretrained weights of a fitted table: small ones travel in it, and others are named by hash."""
+"""The pretrained weights of a fitted table: small ones are in it, and others named by hash."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class PackageContext(Predictor):
 
 @dataclass(frozen=True)
 class KeepingContext(Model):
-    """TabPFN or TabICL. They train nothing, and their packages can save a context only by pickle."""
+    """TabPFN or TabICL. They train nothing, and can save a context only as a pickle."""
 
     model: Model
     name: str
@@ -75,7 +75,7 @@ def recipe_for(item: object, weights: Weights) -> Recipe | None:
         return None
     path, source = item.checkpoint.weights, item.model.source
     if (sha256 := file_sha256(path)) not in weights:
-        weights[sha256] = entry = {"model": item.model.name, "task": item.checkpoint.task}
+        entry = weights[sha256] = dict[str, Any](model=item.model.name, task=item.checkpoint.task)
         if isinstance(source, Folder) and path.stat().st_size <= MAX_CARRIED_BYTES:
             entry["files"] = {name: path.with_name(name).read_bytes() for name in (CONFIG, WEIGHTS)}
         elif isinstance(source, Folder):

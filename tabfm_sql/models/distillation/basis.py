@@ -6,22 +6,26 @@ level off beyond its range, and cost a clip each, where a rank would cost a bina
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tabfm_sql.data.arrays import Floats, Standardiser
 from tabfm_sql.data.inputs import Inputs
+from tabfm_sql.data.trends import Ranges
 
 Singles = NDArray[np.float32]
 
-RAMPS, MAX_RAMPS_OF_ONE = 96, 8  # of all numbers together, and of one
+# In training, a ramp is this small beside the number itself, so a column bends only if it must.
+RAMP_SCALE = 0.12
+MAX_STRETCH = 2  # deviations that one ramp adds to its number there, however long a tail it covers
 MIN_RAMP = 1e-4  # as a share of its distance from the median, so that fp32 resolves it
 
 
 class Basis:
-    """Its features are raw. `centre` and `scale` standardise them, and end up in the first layer."""
-
-    def __init__(self, context: Inputs) -> None:
+    def __init__(self, context: Inputs, ramps: int) -> None:
+        """``ramps`` is for all numbers together."""
         context = context.flat()
         x, is_category = context.x, context.is_category
         varying = context.varying()
@@ -31,7 +35,7 @@ class Basis:
         self._unit[:, 0] = np.where(is_category, 1, 1 / Standardiser(x).spread)
         self._gaps = np.flatnonzero(np.isnan(x).any(0))
 
-        most = int(np.clip(RAMPS // max(len(numbers), 1), 2, MAX_RAMPS_OF_ONE))
+        most = int(np.clip(ramps // max(len(numbers), 1), 2, max(8, min(ramps // 10, 16))))
         knots = [_knots((x[:, at] - self._median[at]) * self._unit[at], most) for at in numbers]
         categories = varying[is_category[varying]]
         levels = [np.unique(x[:, at]) for at in categories]
@@ -44,28 +48,51 @@ class Basis:
         )
         self.width = len(self._owners) + len(self._gaps) + 1
 
-    def standardisation(self) -> tuple[Floats, Floats]:
-        """A centre and a scale for each feature, which take a ramp to [-1, 1]."""
-        centre, scale, ramps = np.zeros(self.width), np.ones(self.width), len(self._low)
-        centre[:ramps] = (self._low + self._high)[:, 0] / 2
-        scale[:ramps] = 2 / (self._high - self._low)[:, 0]
-        return centre, scale
-
-    def __call__(self, inputs: Inputs) -> Singles:
-        """[features, rows]. The last is 1, which carries the first layer's bias."""
+    def standardise(self, x: Floats) -> Singles:
+        """[columns, rows]: each number's distance from its median, in deviations."""
         with np.errstate(over="ignore"):
-            z = ((inputs.flat().x.T - self._median) * self._unit).astype(np.float32, order="C")
+            z = np.subtract(x.T, self._median, order="C")
+            z = np.multiply(z, self._unit, out=z).astype(np.float32)
+        return z.clip(-1e30, 1e30, z)
+
+    def __call__(self, z: Singles) -> Singles:
+        """[features, rows], of which the last is 1. Each gap in ``z`` is filled with 0."""
         out = np.empty((self.width, z.shape[1]), np.float32)
         ramps, taken = len(self._low), len(self._owners)
         is_missing = np.isnan(z)
         out[taken:-1], out[-1] = is_missing[self._gaps], 1
-        if is_missing.any():
+        if np.count_nonzero(is_missing):
             z[is_missing] = 0
         z.take(self._owners, 0, out[:taken], "clip")
         np.maximum(out[:ramps], self._low, out=out[:ramps])  # twice as fast as `clip`
         np.minimum(out[:ramps], self._high, out=out[:ramps])
         np.equal(out[ramps:taken], self._levels, out[ramps:taken])
         return out
+
+    def trends(self, ranges: Ranges, slopes: Floats) -> tuple[Singles, Singles]:
+        """The ranges' ends and the [2, columns] slopes beyond them, in standardised units."""
+        width = slopes.shape[1]
+        ends = np.pad([ranges.low, ranges.high], [(0, 0), (0, len(self._unit) - width)])
+        per_unit = slopes[:, :, None] / self._unit[:width]
+        return self.standardise(ends).T[:, :width, None].copy(), per_unit.astype(np.float32)
+
+    def for_training(self, features: Singles) -> Any:
+        """A sparse matrix from the features to centred ones that are easier to learn, with 1 last.
+
+        These also have each number as the sum of its ramps. The matrix ends up in the first layer.
+        """
+        from scipy import sparse  # slow to import
+
+        spans, owners = (self._high - self._low)[:, 0].astype(float), self._owners[: len(self._low)]
+        number = np.unique(owners, return_inverse=True)[1]
+        numbers = sparse.coo_array(
+            (np.minimum(1, MAX_STRETCH / spans), (np.arange(len(spans)), number)),
+            (self.width, number.max(initial=-1) + 1),
+        )
+        scales = np.r_[2 * RAMP_SCALE / spans, np.ones(self.width - len(spans))]
+        matrix = sparse.hstack([numbers, sparse.diags_array(scales)]).tolil()
+        matrix[-1, :-1] = -(features.mean(1, np.float64) @ matrix)[:-1]
+        return matrix.tocsr()
 
 
 def _knots(z: Floats, ramps: int) -> Floats:

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from tabfm_sql.data.arrays import softmax
+from tabfm_sql.data.metrics import CLIP
 from tabfm_sql.models.distillation.basis import Singles
 from tabfm_sql.runtime.cancellation import check_cancelled
 
-HIDDEN = (96, 64)
 BATCH_ROWS = 256
 LEARNING_RATE, WEIGHT_DECAY, WARM_UP = 1e-2, 0.02, 0.05
 MOMENTUM, SQUARES = 0.9, 0.99
+# The odds are also matched at this temperature, at which the unlikely classes count too (Hinton et
+# al., 2015).
+TEMPERATURE = 6
 
 
 def train(
-    x: Singles, y: Singles, is_classification: bool, steps: int, rng: np.random.Generator
+    x: Singles, y: Singles, sizes: Sequence[int], steps: int, rng: np.random.Generator
 ) -> list[Singles]:
     """Each layer's [inputs + 1, outputs] weights, with its bias last, as 1 is last in ``x``.
 
-    ``y`` holds probabilities, or a standardised number.
+    ``y`` holds probabilities, or one standardised number. ``sizes`` are of the hidden layers.
     """
-    sizes = [x.shape[1] - 1, *HIDDEN, y.shape[1]]
-    shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(sizes)]
+    is_classification = y.shape[1] > 1
+    softened = softmax(np.log(y.clip(CLIP)) / TEMPERATURE) if is_classification else y
+    shapes = [
+        (inputs + 1, outputs) for inputs, outputs in pairwise([x.shape[1] - 1, *sizes, y.shape[1]])
+    ]
     ends = np.cumsum([rows * columns for rows, columns in shapes])
     flat, gradient, mean, square = np.zeros((4, ends[-1]), np.float32)
     layers, gradients = (
@@ -33,7 +41,7 @@ def train(
     for layer in layers[:-1]:
         layer[:-1] = rng.normal(0, len(layer) ** -0.5, layer[:-1].shape)
     layers[-1][-1] = np.log(y.mean(0) + 1e-6) if is_classification else y.mean(0)
-    hidden = [np.ones((BATCH_ROWS, size + 1), np.float32) for size in HIDDEN]
+    hidden = [np.ones((BATCH_ROWS, size + 1), np.float32) for size in sizes]
 
     for step in range(steps):
         check_cancelled()
@@ -42,10 +50,12 @@ def train(
         for layer, before, after in zip(layers, inputs, hidden, strict=False):
             np.maximum(before @ layer, 0, out=after[:, :-1])
         out = hidden[-1] @ layers[-1]
+        # The slope of the squared error, or of the cross entropy.
+        miss = out - y[rows]
         if is_classification:
-            out = np.exp(out - out.max(1, keepdims=True))
-            out /= out.sum(1, keepdims=True)
-        miss = out - y[rows]  # the slope of the cross entropy, or of the squared error
+            miss = (
+                softmax(out) - y[rows] + TEMPERATURE * (softmax(out / TEMPERATURE) - softened[rows])
+            )
         for at in reversed(range(len(layers))):
             np.matmul(inputs[at].T, miss, out=gradients[at])
             if at:

@@ -1,0 +1,144 @@
+"""Has a teacher label a transfer set, and trains the smallest student that comes close to it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tabfm_sql.data.arrays import Flags, Floats, Ints
+from tabfm_sql.data.inputs import Inputs, TrainingSet
+from tabfm_sql.data.metrics import CLIP
+from tabfm_sql.data.splits import subsample
+from tabfm_sql.data.target import Target
+from tabfm_sql.data.trends import LinearFit, Ranges
+from tabfm_sql.models.base import Predictor
+from tabfm_sql.models.distillation.basis import Basis, Singles
+from tabfm_sql.models.distillation.student import Student
+from tabfm_sql.models.distillation.training import train
+from tabfm_sql.models.distillation.transfer import RowMaker
+from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.runtime.progress import set_stage
+
+TRANSFER_ROWS, STEPS = 12_000, 5000
+LABELLED_AT_ONCE = 2048
+JUDGED_SHARE = 0.1  # of the transfer set, on which the students are compared
+WORTH_GROWING = 0.02  # the share of the teacher's error that a larger student has to save
+PROBED_ROWS, PROBED_COLUMNS = 8, 32
+
+
+class Size(NamedTuple):
+    ramps: int
+    hidden: tuple[int, ...]
+
+
+SIZES = (Size(80, (64, 32)), Size(256, (224, 96)))
+
+
+class Distillation(NamedTuple):
+    effort: float  # scales the transfer set and the training; 1 is the usual
+    teacher_error: float | None  # log loss or RMSE on held-out rows
+
+
+def distill(
+    teacher: Predictor,
+    data: TrainingSet,
+    owners: tuple[Ints, Ints],
+    at_end: Flags,
+    how: Distillation,
+    seed: int,
+) -> Student:
+    """``owners`` is as `RowMaker` takes it. Query rows lie at or past the top of ``at_end``."""
+    rng, ranges = np.random.default_rng(seed), Ranges.fit(data.inputs)
+    count = round(how.effort * TRANSFER_ROWS)
+    rows = RowMaker(data.inputs, owners, rng)(np.resize(rng.permutation(len(data)), count))
+    rows.x[np.ix_(rng.random(count) < 0.75, at_end)] = ranges.high[at_end]
+    answers = []
+    for batch in np.array_split(np.arange(count), -(-count // LABELLED_AT_ONCE)):
+        check_cancelled()
+        answers.append(teacher.predict(rows.take(batch)).values)
+    student = _smallest_student(data, rows, np.vstack(answers), how, rng)
+    if data.target.is_classification or not (slopes := _trends(teacher, data, ranges, rng)).any():
+        return student
+    return replace(student, trends=student.basis.trends(ranges, slopes))
+
+
+def _smallest_student(
+    data: TrainingSet, rows: Inputs, answers: Floats, how: Distillation, rng: np.random.Generator
+) -> Student:
+    set_stage("training the student")
+    judged, learnt = np.split(np.arange(len(answers)), [round(JUDGED_SHARE * len(answers))])
+    best, least = None, np.inf
+    for size in SIZES:
+        student = _train(data, rows.take(learnt), answers[learnt], size, how.effort, rng)
+        found = student.predict(rows.take(judged)).values
+        gap = _expected_gap(found, answers[judged], data.target, how.teacher_error)
+        if best is None or gap < least - WORTH_GROWING:
+            best, least = student, gap
+        if least < 2 * WORTH_GROWING:  # a larger one seldom halves it
+            break
+    assert best
+    return best
+
+
+def _expected_gap(found: Floats, answers: Floats, target: Target, error: float | None) -> float:
+    """The share by which the student's error would exceed the teacher's, if that were right."""
+    if not error:
+        return 0.0
+    if target.is_classification:
+        return float(
+            (answers * np.log(answers.clip(CLIP) / found.clip(CLIP))).sum(1).mean() / error
+        )
+    return float(np.sqrt(1 + np.square((found / 2 - answers / 2) / (error / 2)).mean()) - 1)
+
+
+def _train(
+    data: TrainingSet,
+    rows: Inputs,
+    answers: Floats,
+    size: Size,
+    effort: float,
+    rng: np.random.Generator,
+) -> Student:
+    target, basis = data.target, Basis(data.inputs, size.ramps)
+    features = basis(basis.standardise(rows.flat().x))
+    matrix = basis.for_training(features)
+    parts = np.array_split(features.T, -(-len(answers) // LABELLED_AT_ONCE))
+    x = np.vstack([part @ matrix for part in parts], dtype=np.float32)
+    y = (answers if target.is_classification else target.scaler.transform(answers)).astype(x.dtype)
+    first, *others = train(np.ascontiguousarray(x), y, size.hidden, round(effort * STEPS), rng)
+    *hidden, last = (layer.T for layer in (matrix @ first, *others))
+    layers: list[Singles] = [
+        *(np.vstack([each, np.eye(1, each.shape[1], each.shape[1] - 1)]) for each in hidden),
+        last,
+    ]
+    layers = [np.ascontiguousarray(layer, np.float32) for layer in layers]
+    bounds = np.nan_to_num(target.bounds).tolist()
+    return Student(target.task, basis, layers, target.scaler, tuple(bounds))
+
+
+def _trends(
+    teacher: Predictor, data: TrainingSet, ranges: Ranges, rng: np.random.Generator
+) -> Floats:
+    """[2, columns]: how the teacher's scaled prediction moves below and above each range."""
+    context, span = data.inputs, ranges.high - ranges.low
+    columns = np.flatnonzero(np.isfinite(span) & (span > 0))
+    if len(columns) > PROBED_COLUMNS:
+        line = LinearFit.fit(context, data.target)
+        strength = np.abs(line.slopes * line.spreads)[columns]
+        columns = columns[np.argsort(-strength, kind="stable")[:PROBED_COLUMNS]]
+    slopes = np.zeros((2, len(span)))
+    if not len(columns):
+        return slopes
+    low, high, step = ranges.low[columns], ranges.high[columns], span[columns] / 2
+    probes = np.column_stack([low - step, low, high, high + step])
+    some = subsample(np.arange(len(data)), PROBED_ROWS, rng)
+    rows = context.take(np.tile(some, probes.size))
+    moved = np.repeat(columns, 4 * len(some))
+    rows.x[np.arange(len(moved)), moved] = np.repeat(probes, len(some))
+    found = data.target.scaler.transform(teacher.predict(rows).values)
+    means = found.reshape(*probes.shape, -1).mean(2).T
+    change = means[1::2] - means[::2]
+    slopes[:, columns] = np.where(np.abs(change) > 1e-3, change / step, 0)
+    return slopes
