@@ -24,8 +24,17 @@ def store(con, **frames: pd.DataFrame) -> None:
 
 def predict(con, context="context", query="query", model="tabfm-mini", **options) -> np.ndarray:
     """[rows, classes] probabilities in the classes' sorted order, or [rows] means."""
-    table = con.sql(f"FROM {call('AI_PREDICT', model, context, query, **options)}").to_arrow_table()
-    name = f"predicted_{options.get('label_col', 'label')}"
+    predicted = call("AI_PREDICT", model, context, query, **options)
+    return _values(con, predicted, options.get("label_col", "label"))
+
+
+def score(con, fitted: str, query="query") -> np.ndarray:
+    """The same from a fitted table."""
+    return _values(con, call("AI_SCORE", fitted, query), "label")
+
+
+def _values(con, relation: str, label: str) -> np.ndarray:
+    table, name = con.sql(f"FROM {relation}").to_arrow_table(), f"predicted_{label}"
     if (
         f"{name}_probs" not in table.column_names
         or pc.all(table[f"{name}_probs"].is_null()).as_py()

@@ -23,7 +23,9 @@ PINNED = Path(__file__).with_name("pinned")
 TINY = {
     **dict.fromkeys(["col_num_blocks", "row_num_blocks", "icl_num_blocks", "ff_factor"], 1),
     **dict.fromkeys(["col_nhead", "row_nhead", "icl_nhead", "col_num_inds", "row_num_cls"], 2),
-    **{"embed_dim": 8, "max_classes": 3, "num_freq": 4},
+    "embed_dim": 8,
+    "max_classes": 3,
+    "num_freq": 4,
 }
 ROWS = """
     SELECT range AS id, 'c' || range % 30 AS customer, range % 2 AS tenant,

@@ -23,16 +23,19 @@ def test_dbt_predicts_as_python_does_and_then_scores_only_new_rows(tmp_path):
     leftovers = shutil.ignore_patterns("target", "logs", "*.duckdb")
     project = shutil.copytree(ROOT / "examples" / "dbt", tmp_path / "dbt", ignore=leftovers)
     first = build(project, "--vars", "until_year: 2008")
-    assert sum(result["status"] == "pass" for result in first["results"]) == 6
+    assert sum(result["status"] == "pass" for result in first["results"]) == 7
     second = build(project, "--select", "sighting_species")
+    assert "species_error_holds" in str(second) and "model.penguins.species_model" not in str(
+        second
+    )
 
     with tabfm_sql.connect(project / "penguins.duckdb", read_only=True) as con:
         runs = con.execute("SELECT DISTINCT year, scored_in_run FROM sighting_species ORDER BY 1")
         earlier, later = (run["metadata"]["invocation_id"] for run in (first, second))
         assert runs.fetchall() == [(2007, earlier), (2008, earlier), (2009, later)]
         stored, direct = con.execute("""
-            SELECT list(probability), list(predicted_species_probs[s.predicted_species])
-            FROM AI_PREDICT('tabfm-mini', identified, sightings, label_col := 'species')
+            SELECT list(probability), list(p.predicted_species_probs[s.predicted_species])
+            FROM AI_PREDICT('tabfm-mini', identified, sightings, label_col := 'species') p
             LEFT JOIN sighting_species s USING (id)
         """).fetchall()[0]
     np.testing.assert_allclose(stored, direct, atol=1e-4)

@@ -12,6 +12,8 @@ from interfaces import BIN
 from pinning import PINNED, ROWS
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import KNeighborsClassifier
+from test_hub import hub  # noqa: F401
+from test_packaged import checkpoints, prior_labs, served  # noqa: F401
 
 import tabfm_sql
 from tabfm_sql.features.text.tfidf import TfIdf
@@ -135,8 +137,11 @@ def test_rows_stream_in_order_and_the_call_composes(con):
         ("SELECT * REPLACE (shared[2:] AS shared) FROM m", "cut short or edited"),
         ("SELECT * REPLACE ('MIT' AS license) FROM m", "column license was edited"),
         ("SELECT * REPLACE (format + 1 AS format) FROM m", "Upgrade tabfm-sql"),
-        ("SELECT * EXCLUDE (signature) FROM m", "signature was dropped"),
-        ("SELECT * REPLACE (signature::VARCHAR AS signature) FROM m", "signature was dropped"),
+        ("SELECT * EXCLUDE (signature) FROM m", "must be a table that AI_FIT gave"),
+        (
+            "SELECT * REPLACE (signature::VARCHAR AS signature) FROM m",
+            "must be a table that AI_FIT gave",
+        ),
     ],
 )
 def test_a_table_that_is_not_as_it_was_written_is_refused(con, fitted, words):
@@ -188,6 +193,18 @@ def test_small_weights_travel_in_the_table_and_large_ones_are_named(con, tmp_pat
     refused(con, "AI_SCORE('m', 'query')", "enable_external_access is off")
     shutil.rmtree(folder)
     assert_same_rows(con, "AI_SCORE('carrying', 'query')", "predicted")
+
+
+@pytest.mark.parametrize("model", ["tabfm", "tabpfn", "tabicl"])
+def test_downloaded_weights_are_named_and_need_their_licence(con, request, monkeypatch, model):
+    request.getfixturevalue("hub" if model == "tabfm" else "served")
+    monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "tabfm,tabpfn")
+    assert_as_predicted(con, model, n_ensembles=1, precision="fp32", provenance=True)
+    about = con.sql("SELECT octet_length(shared) < 5000, holds_context_rows, commercial_use FROM m")
+    assert about.fetchall() == [(True, True, model == "tabicl")]
+    monkeypatch.delenv("TABFM_SQL_ACCEPT_LICENSE")
+    if model != "tabicl":
+        refused(con, "AI_SCORE('m', 'query')", "non-commercial")
 
 
 def test_a_new_shell_fits_and_a_new_process_scores_without_the_slow_imports(tmp_path):

@@ -56,11 +56,10 @@ CREATE OR REPLACE TEMP MACRO tabfm_by_label
     (label HUGEINT, classes, numbers, either) AS either,
     (label UHUGEINT, classes, numbers, either) AS either;
 
--- A fitted table's signature. One that was dropped, or went through a CSV, has to bind too.
+-- A fitted table's signature. Without one there are no columns to bind, so this fails at bind time.
 CREATE OR REPLACE TEMP MACRO tabfm_signature
-    (signature, otherwise) AS signature,
-    (signature VARCHAR, otherwise) AS otherwise,
-    (signature DOUBLE, otherwise) AS otherwise;
+    (signature, refusal) AS signature,
+    (signature VARCHAR, refusal) AS (FROM query(error(refusal)));
 
 -- A time_col of another type becomes NULL, so that the statement binds and a UDF can refuse it.
 CREATE OR REPLACE TEMP MACRO tabfm_time

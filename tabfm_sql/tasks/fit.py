@@ -23,7 +23,7 @@ from tabfm_sql.runtime.progress import notify
 from tabfm_sql.tasks.call import Call, Row
 
 MAX_HELD_OUT_ROWS = 5000
-TRIAL_EFFORT = 0.5  # of the student that is tested, which errs a little more than the final one
+TRIAL_EFFORT = 0.35  # of the student that is tested, which errs a little more than the final one
 MAX_GAP_TO_CHEAP = 0.02  # past this, a teacher that is cheap itself is kept
 NOTABLE_GAP = 0.1
 
@@ -85,20 +85,27 @@ def license_notice(rows: list[Row]) -> str | None:
 def _fit(fitter: Fitter, duckdb_version: str, weights: Weights, notices: dict[str, str]) -> Row:
     pool, note = fitter.support.pool, None
     distills = pool.options.distill and not pool.target.is_constant
-    # Stored first, so that a model that cannot be is refused before more time is spent.
-    state = None if distills else _store(fitter, None, duckdb_version)
-    errors = _held_out_errors(fitter, distills)
+    try:  # first, so that a model that cannot be stored is refused before more time is spent
+        state = _store(fitter, None, duckdb_version)
+    except OnlyPickleError:
+        if not distills:
+            raise
+        state = None
+    # Trees and lines are cheap. What is slow is to compare each row with the context's.
+    is_cheap = state is not None and not state.holds_rows
+    trial = Distillation(1 if is_cheap else TRIAL_EFFORT, is_cheap) if distills else None
+    errors, student = _held_out_errors(fitter, trial), None
     gap = errors.gap or 0
-    if gap > MAX_GAP_TO_CHEAP and (state := _if_cheap(fitter, duckdb_version)):
+    if is_cheap and gap > MAX_GAP_TO_CHEAP:
         distills, note = False, f"The model is kept, since its student erred {gap:.1%} more."
     elif gap > NOTABLE_GAP:
         note = f"The student erred {gap:.0%} more than its teacher on {errors.rows:,} rows."
     if note:
         notices.setdefault("gap", note)
-    # Regimes share the effort, but each needs a fair student.
-    effort = len(fitter.routing.regimes) ** -0.5
-    student = Distillation(effort, errors.teacher) if distills else None
-    state = state or _store(fitter, student, duckdb_version)
+    if distills or state is None:
+        # Regimes share the effort, but each needs a fair student.
+        student = Distillation(len(fitter.routing.regimes) ** -0.5, is_cheap, errors.teacher)
+        state = _store(fitter, student, duckdb_version)
     weights |= state.weights
     if leaks := fitter.fitted(Regime(), student).leaks:
         notices.setdefault("leak", leak_warning(leaks))
@@ -128,16 +135,7 @@ def _store(fitter: Fitter, student: Distillation | None, duckdb_version: str) ->
     return state
 
 
-def _if_cheap(fitter: Fitter, duckdb_version: str) -> StateWriter | None:
-    """The teacher itself, if it is only trees or a line: those hold no context rows."""
-    try:
-        state = _store(fitter, None, duckdb_version)
-    except OnlyPickleError:
-        return None
-    return None if state.holds_rows else state
-
-
-def _held_out_errors(fitter: Fitter, distills: bool) -> _Errors:
+def _held_out_errors(fitter: Fitter, trial: Distillation | None) -> _Errors:
     """On one of AI_EVALUATE's folds: of new entities if there are groups, and the last period."""
     pool, structure = fitter.support.pool, fitter.structure
     regime = Regime(is_new=structure.grouping is not None)
@@ -152,7 +150,7 @@ def _held_out_errors(fitter: Fitter, distills: bool) -> _Errors:
     regime = regime._replace(is_later=bool(pool.options.time_col and fitter.routing.clocks))
     predict, truth = fitter.held_out(regime, Split(train, test)), pool.target.take(test)
     errors = _Errors(len(test), error_of(predict(None), truth, weight))
-    if not distills:
+    if trial is None:
         return errors
-    found = predict(Distillation(TRIAL_EFFORT, errors.teacher))
+    found = predict(trial._replace(teacher_error=errors.teacher))
     return errors._replace(student=error_of(found, truth, weight))

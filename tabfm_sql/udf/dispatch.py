@@ -63,19 +63,13 @@ def prepare(stream: pa.Array, rows: pa.Array, query_schema: pa.Array, statement:
 
 def open_table(
     request: pa.Array,
-    schema: pa.Array,
     rows: pa.Array,
     signature: pa.Array,
     query_schema: pa.Array,
     statement: pa.Array,
 ) -> int:
     """The same for a fitted table. ``signature`` is the type of its column of that name."""
-    asked, described = Request.from_json(request[0].as_py()), Schema("table", schema[0].as_py())
-    if missing := [name for name in ("format", "fit_id", "state") if name not in described]:
-        raise DataError(
-            f"The first argument of {asked.name} must be a table that AI_FIT gave, and this one "
-            f"has no column {missing[0]}. Make one with CREATE TABLE m AS FROM AI_FIT(...)."
-        )
+    asked = Request.from_json(request[0].as_py())
     fitted = FittedTable(rows.flatten(), asked.find_model)
     asked = replace(asked, options=fitted.partitions.options)
     PredictionColumns(asked).check_signature(signature[0].as_py())

@@ -34,10 +34,6 @@ SOURCES = {
     "probs": f"map_from_entries(cast_to_type({SCORED}.probs, [{{label: $like, prob: 0::DOUBLE}}]))",
     "either": f"coalesce({SCORED}.mean, {SCORED}.class::DOUBLE)",
 }
-NO_SIGNATURE = (
-    f"NULL::STRUCT(outputs STRUCT({ANCHOR} STRUCT(as_mean DOUBLE, class VARCHAR)), "
-    f"keys STRUCT({ANCHOR} VARCHAR))"
-)
 
 
 class _Output(NamedTuple):
@@ -85,7 +81,7 @@ class PredictionColumns(DeclaredColumns):
         outputs = [name for name, _ in dict(parse_type(sql_type).children)["outputs"].children]
         needed = [f"predicted_{self._options.label_col}{end}" for end in ("", *self._of_both())]
         if not {*needed} <= {*outputs} <= {*self.names()}:
-            raise damaged("its column signature was dropped, or has lost its type")
+            raise damaged("its column signature was edited")
 
     def _key_names(self) -> list[str]:
         return [ANCHOR, *(self._options.partition_by or ())]

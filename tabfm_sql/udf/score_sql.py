@@ -5,11 +5,15 @@ from __future__ import annotations
 from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.udf.context_sql import ContextSql, schema_of
 from tabfm_sql.udf.functions import FIT
-from tabfm_sql.udf.outputs import ANCHOR, CHECKED, NO_SIGNATURE, RESULT, SCORED, signed_columns
+from tabfm_sql.udf.outputs import ANCHOR, CHECKED, RESULT, SCORED, signed_columns
 from tabfm_sql.udf.request import Request
 from tabfm_sql.udf.udf import sql_type
 
 _NUMBER, _OUTPUTS = "__tabfm_number", "__tabfm_outputs"
+_NOT_FITTED = (
+    "The first argument of AI_SCORE must be a table that AI_FIT gave, with its column signature in "
+    "its own type. A CSV or a data frame loses that type, and Parquet keeps it."
+)
 
 
 def score_sql(request: Request, fitted: str, query: str) -> str:
@@ -18,7 +22,6 @@ def score_sql(request: Request, fitted: str, query: str) -> str:
     row = ", ".join(f"{name}: TRY_CAST({name} AS {kind})" for name, kind in names.items())
     nulls = ", ".join(f"NULL AS {name}" for name in [*names, "signature"])
     handle, keys = (f"(SELECT {name} FROM __tabfm_opened)" for name in ("handle", "signature.keys"))
-    signature = f"tabfm_signature(found, {NO_SIGNATURE})"
     is_whole = f"typeof({keys}) = 'STRUCT({ANCHOR} VARCHAR)'"
     rows = f"SELECT *, NULL::VARCHAR AS {ANCHOR} FROM {query}"
 
@@ -38,9 +41,9 @@ def score_sql(request: Request, fitted: str, query: str) -> str:
     return f"""
         WITH __tabfm_opened AS MATERIALIZED (
             SELECT tabfm_value(tabfm_open(
-                {quote_text(request.to_json())}, {schema_of(fitted)}, rows, typeof({signature}),
-                {schema_of(query)}, {ContextSql(request, fitted).statement}
-            )) AS handle, {signature} AS signature
+                {quote_text(request.to_json())}, rows, typeof(found), {schema_of(query)},
+                {ContextSql(request, fitted).statement}
+            )) AS handle, tabfm_signature(found, {quote_text(_NOT_FITTED)}) AS signature
             FROM (
                 SELECT list({{{row}}}) AS rows,
                     replace_type(first(signature), NULL, '') AS found

@@ -7,8 +7,7 @@ WITH new_sightings AS (
     WHERE year <= {{ var('until_year') }}
     {% if is_incremental() %} AND id NOT IN (SELECT id FROM {{ this }}) {% endif %}
 )
-SELECT id, year, predicted_species,
+SELECT id, year, predicted_species, predicted_species_probs,
        predicted_species_probs[predicted_species] AS probability,
        '{{ invocation_id }}' AS scored_in_run
-FROM AI_PREDICT('tabfm-mini', 'FROM {{ ref("identified") }}', 'new_sightings',
-                label_col := 'species')
+FROM AI_SCORE('FROM {{ ref("species_model") }}', 'new_sightings')

@@ -21,24 +21,34 @@ from tabfm_sql.models.distillation.transfer import RowMaker
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.runtime.progress import set_stage
 
-TRANSFER_ROWS, STEPS = 12_000, 5000
+# For a context of USUAL_ROWS. The effort grows with the root of the rows, within EFFORTS.
+USUAL_ROWS, TRANSFER_ROWS, EFFORTS = 1000, 12_000, (0.25, 2.5)
+FOR_CHEAP_TEACHER = 4  # times as many rows
+MAX_TRANSFER_CELLS = 2 * 10**7
 LABELLED_AT_ONCE = 2048
-JUDGED_SHARE = 0.1  # of the transfer set, on which the students are compared
-WORTH_GROWING = 0.02  # the share of the teacher's error that a larger student has to save
-PROBED_ROWS, PROBED_COLUMNS = 8, 32
+JUDGED_SHARE = 0.08  # of the transfer set, on which the students are compared
+PROBED_ROWS, PROBED_COLUMNS = 4, 32
 
 
 class Size(NamedTuple):
     ramps: int
     hidden: tuple[int, ...]
+    steps: int
+    tried_from: float  # the expected gap that the smaller students have to leave
 
 
-SIZES = (Size(80, (64, 32)), Size(256, (224, 96)))
+SIZES = (
+    Size(64, (48, 32), 4000, 0),
+    Size(160, (128, 48), 8000, 0.004),
+    Size(256, (256, 128), 6000, 0.1),
+)
+WORTH_GROWING = 0.8  # a larger student is kept if it leaves less than this share of the gap
 
 
 class Distillation(NamedTuple):
     effort: float  # scales the transfer set and the training; 1 is the usual
-    teacher_error: float | None  # log loss or RMSE on held-out rows
+    is_teacher_cheap: bool
+    teacher_error: float | None = None  # log loss or RMSE on held-out rows
 
 
 def distill(
@@ -51,14 +61,18 @@ def distill(
 ) -> Student:
     """``owners`` is as `RowMaker` takes it. Query rows lie at or past the top of ``at_end``."""
     rng, ranges = np.random.default_rng(seed), Ranges.fit(data.inputs)
-    count = round(how.effort * TRANSFER_ROWS)
-    rows = RowMaker(data.inputs, owners, rng)(np.resize(rng.permutation(len(data)), count))
+    effort = how.effort * float(np.clip(np.sqrt(len(data) / USUAL_ROWS), *EFFORTS))
+    count = effort * TRANSFER_ROWS * (FOR_CHEAP_TEACHER if how.is_teacher_cheap else 1)
+    count = round(
+        np.clip(count, 100, MAX_TRANSFER_CELLS / (data.inputs.width + data.target.outputs))
+    )
+    rows = RowMaker(data.inputs, owners, rng)(count)
     rows.x[np.ix_(rng.random(count) < 0.75, at_end)] = ranges.high[at_end]
     answers = []
     for batch in np.array_split(np.arange(count), -(-count // LABELLED_AT_ONCE)):
         check_cancelled()
         answers.append(teacher.predict(rows.take(batch)).values)
-    student = _smallest_student(data, rows, np.vstack(answers), how, rng)
+    student = _smallest_student(data, rows, np.vstack(answers), how._replace(effort=effort), rng)
     if data.target.is_classification or not (slopes := _trends(teacher, data, ranges, rng)).any():
         return student
     return replace(student, trends=student.basis.trends(ranges, slopes))
@@ -71,21 +85,20 @@ def _smallest_student(
     judged, learnt = np.split(np.arange(len(answers)), [round(JUDGED_SHARE * len(answers))])
     best, least = None, np.inf
     for size in SIZES:
+        if least < size.tried_from:
+            break
         student = _train(data, rows.take(learnt), answers[learnt], size, how.effort, rng)
         found = student.predict(rows.take(judged)).values
         gap = _expected_gap(found, answers[judged], data.target, how.teacher_error)
-        if best is None or gap < least - WORTH_GROWING:
+        if best is None or gap < least * WORTH_GROWING:
             best, least = student, gap
-        if least < 2 * WORTH_GROWING:  # a larger one seldom halves it
-            break
     assert best
     return best
 
 
 def _expected_gap(found: Floats, answers: Floats, target: Target, error: float | None) -> float:
     """The share by which the student's error would exceed the teacher's, if that were right."""
-    if not error:
-        return 0.0
+    error = np.inf if error is None else max(error, 1e-3 * target.scaler.spread)
     if target.is_classification:
         return float(
             (answers * np.log(answers.clip(CLIP) / found.clip(CLIP))).sum(1).mean() / error
@@ -107,7 +120,8 @@ def _train(
     parts = np.array_split(features.T, -(-len(answers) // LABELLED_AT_ONCE))
     x = np.vstack([part @ matrix for part in parts], dtype=np.float32)
     y = (answers if target.is_classification else target.scaler.transform(answers)).astype(x.dtype)
-    first, *others = train(np.ascontiguousarray(x), y, size.hidden, round(effort * STEPS), rng)
+    steps = round(size.steps * max(effort, np.sqrt(effort)))
+    first, *others = train(np.ascontiguousarray(x), y, size.hidden, steps, rng)
     *hidden, last = (layer.T for layer in (matrix @ first, *others))
     layers: list[Singles] = [
         *(np.vstack([each, np.eye(1, each.shape[1], each.shape[1] - 1)]) for each in hidden),

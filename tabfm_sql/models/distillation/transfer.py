@@ -11,15 +11,18 @@ from tabfm_sql.runtime.cancellation import check_cancelled
 
 NEIGHBOURS = 30
 SEARCHED_ROWS = 2000  # at once, so that the search grows no faster than the rows
-# The shares of a made-up row's features that come from a neighbour, and from any row at all.
-FROM_NEIGHBOUR, FROM_ANY = 0.4, 0.05
+# Up to these shares of a made-up row's features come from a neighbour, and from any row at all.
+FROM_NEIGHBOUR, FROM_ANY = 0.8, 0.14
+BLENDED_SHARE = 0.7  # of the rows, whose numbers lie between the two rows' and are not copied
 MIN_VALUES_TO_BLEND = 20
 
 
 class RowMaker:
     """Each row is a context row, moved some way towards a neighbour or given some of its cells."""
 
-    def __init__(self, context: Inputs, owners: tuple[Ints, Ints], rng: np.random.Generator):
+    def __init__(
+        self, context: Inputs, owners: tuple[Ints, Ints], rng: np.random.Generator
+    ) -> None:
         """``owners`` is the feature of each column and each encoding: its parts stay together."""
         self._context, self._owners, self._rng = context, owners, rng
         x, (of_columns, of_encodings) = context.x, owners
@@ -31,19 +34,25 @@ class RowMaker:
         self._low, self._high = np.fmin.reduce(x), np.fmax.reduce(x)
         self._neighbours = _neighbours(context, rng)
 
-    def __call__(self, anchors: Ints) -> Inputs:
-        """One row from each of those of the context."""
+    def __call__(self, count: int) -> Inputs:
+        """Up to a quarter of them, at the end, are the context's own."""
         x, rng, (of_columns, of_encodings) = self._context.x, self._rng, self._owners
-        rank = self._neighbours.shape[1] * rng.random(len(anchors)) ** 2  # mostly the nearest
+        anchors = np.resize(rng.permutation(len(x)), count)
+        is_own = (np.arange(count) >= count - min(len(x), count // 4))[:, None]
+        rank = self._neighbours.shape[1] * rng.random(count) ** 2  # mostly the nearest
         neighbours = self._neighbours[anchors, rank.astype(int)]
-        draw = rng.random((len(anchors), self._features))
-        donors = np.where(draw < FROM_NEIGHBOUR, neighbours[:, None], anchors[:, None])
-        is_stray = draw > 1 - FROM_ANY
+        draw = rng.random((count, self._features))
+        of_neighbour, of_any, blends = rng.random((3, count, 1)) * ~is_own
+        donors = np.where(
+            draw < FROM_NEIGHBOUR * of_neighbour, neighbours[:, None], anchors[:, None]
+        )
+        is_stray = draw > 1 - FROM_ANY * of_any
         donors[is_stray] = rng.integers(len(x), size=is_stray.sum())
         made = x[donors[:, of_columns], np.arange(x.shape[1])]
-        way = rng.uniform(-0.25, 0.75, (len(anchors), 1)) + rng.normal(0, 0.15, made.shape)
+        way = rng.uniform(-0.25, 0.75, (count, 1)) + rng.normal(0, 0.15, made.shape)
         between = (x[anchors] + way * (x[neighbours] - x[anchors])).clip(self._low, self._high)
         is_blended = self._is_blended & ~is_stray[:, of_columns] & ~np.isnan(between)
+        is_blended &= blends > 1 - BLENDED_SHARE
         parts = zip(self._context.encodings, of_encodings, strict=True)
         return Inputs(
             np.where(is_blended, between, made),
