@@ -64,6 +64,7 @@ class Cache(Shared):
             done.wait(POLL_SECONDS)
             check_cancelled()
         try:
+            check_cancelled()
             self._shrink_to_budget(spare=key)
             value = build()
             self._add(key, part, _Item(value, deep_size((key, part, value))))

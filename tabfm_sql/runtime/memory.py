@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from tabfm_sql.errors import LimitError
@@ -43,6 +44,14 @@ def require_within(free: int, needed: int, what: str, fix: str, kind: str = "mem
             f"{what} needs about {show_bytes(needed)} of {kind}, and {show_bytes(free)} is free. "
             f"{fix}."
         )
+
+
+def keep_freed_blocks() -> None:
+    """Once it has freed a block this large, glibc keeps smaller ones for reuse.
+
+    Until then it hands each batch's arrays back to the kernel, and faults them in again.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def show_bytes(count: float) -> str:

@@ -7,22 +7,33 @@ and KeyboardInterrupt never lands in the middle of one.
 from __future__ import annotations
 
 import math
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import wait
+from contextlib import suppress
 from typing import TypeVar
 
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime import ctrl_c, progress
-from tabfm_sql.runtime.cancellation import POLL_SECONDS, RUNNING, Job, interrupt
+from tabfm_sql.runtime.cancellation import (
+    POLL_SECONDS,
+    RUNNING,
+    Cancelled,
+    Job,
+    interrupt,
+    working_on,
+)
 from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.threads import WORKERS
 
 T = TypeVar("T")
 
 GRACE_SECONDS = 0.5  # for cancelled work to notice, before it is left to end by itself
+BRIEF_SECONDS = 0.02
 IDLE_SECONDS = 1.0  # DuckDB does not say when a statement ends, so a pause this long counts as that
 
+_thread = threading.local()
 _lock = ProcessLock()
 _idle_since = -math.inf
 
@@ -51,6 +62,29 @@ def watched(work: Callable[[], T], new_statement: bool = False) -> T:
     # Popped, since an error's traceback would hold this frame, and the future the error: a cycle
     # that keeps the failed work's arrays until the garbage collector happens to run.
     return futures.pop().result()
+
+
+def watched_unless_brief(work: Callable[[], T], series: Hashable) -> T:
+    """For one of a series of like calls, which can be done twice.
+
+    After a brief one, the next few run on this thread, since handing them over would add a sixth to
+    their time. One that turns out to check for an interrupt, as long work does, starts again.
+    """
+    started = time.monotonic()
+    last_series, until = getattr(_thread, "brief", (None, 0))
+    if series == last_series and started < until:
+        job = Job()
+        job.interrupted.append("")
+        try:
+            with suppress(Cancelled), working_on(job):
+                return work()
+        except KeyboardInterrupt:
+            interrupt()
+            raise TabFMError("Interrupted.") from None
+    result = watched(work)
+    is_brief = time.monotonic() - started < BRIEF_SECONDS
+    _thread.brief = series, started + is_brief * POLL_SECONDS / 2
+    return result
 
 
 def _poll() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -17,11 +17,12 @@ from tabfm_sql.fitted.storage.table import FittedTable
 from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.names import quote_name, suggest
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.memory import keep_freed_blocks
 from tabfm_sql.tasks.call import Row, ScoreBatch
 from tabfm_sql.udf.advice import advising
 from tabfm_sql.udf.arrow import QueryBatches, with_exact_keys
 from tabfm_sql.udf.context_stream import read_call
-from tabfm_sql.udf.functions import FUNCTIONS, Function
+from tabfm_sql.udf.functions import FUNCTIONS, PLAIN_COLUMNS, Function
 from tabfm_sql.udf.handles import Handles
 from tabfm_sql.udf.outputs import PredictionColumns, outputs_of
 from tabfm_sql.udf.request import Request
@@ -86,17 +87,20 @@ def _start(request: Request, source: object, query_schema: pa.Array, statement: 
             )
     with advising(request, query):
         score_batch = _run(request.function, source, query)
+    keep_freed_blocks()
     batches = QueryBatches(query, request.options.partition_by or ())
     return STATEMENTS.hold(_Statement(request, query, batches, score_batch), *statement[0].as_py())
 
 
-def score(handle: pa.Array, rows: pa.Array, keys: pa.Array | None = None) -> pa.Array:
+def score(
+    handle: pa.Array, rows: pa.Array, keys: pa.Array | None = None, is_plain: bool = False
+) -> pa.Array:
     """Without ``keys``, the partitions' exact keys are among the ``rows``."""
     request, query, batches, score_batch = STATEMENTS[handle[0].as_py()]
     read = batches.reader(rows, rows if keys is None else keys)
     with advising(request, query):
         scored = [each for each in score_batch(read) if each[1]]
-    returns = _struct_type(request.function)
+    returns = _PLAIN if is_plain else _struct_type(request.function)
     if len(scored) == 1 and np.array_equal(scored[0][0], np.arange(len(rows))):
         return _to_struct(scored[0][1], len(rows), returns)
     # A row that gets no result points at the NULL in front.
@@ -105,6 +109,10 @@ def score(handle: pa.Array, rows: pa.Array, keys: pa.Array | None = None) -> pa.
         parts.append(_to_struct(columns, len(at), returns))
         place[at], count = np.arange(count, count + len(at)), count + len(at)
     return pa.concat_arrays(parts).take(place)
+
+
+score_plain = partial(score, is_plain=True)
+_PLAIN = arrow_type(PLAIN_COLUMNS)
 
 
 @cache

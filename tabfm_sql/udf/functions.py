@@ -97,6 +97,9 @@ PREDICT = Function(
         },
     },
 )
+# For predictions without the other columns, whose NULLs would take a tenth of a fast model's time.
+PLAIN_UDF = "tabfm_plain"
+PLAIN_COLUMNS = {name: PREDICT.columns[name] for name in ("class", "probs", "mean")}
 FIT = Function(
     "AI_FIT",
     "fit",

@@ -14,8 +14,10 @@ from typing import NamedTuple
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.fitted.storage.codec import damaged
 from tabfm_sql.names import quote_name
+from tabfm_sql.udf.functions import PLAIN_COLUMNS, PLAIN_UDF, SCORE
 from tabfm_sql.udf.parser import parse_type
 from tabfm_sql.udf.request import Request
+from tabfm_sql.udf.udf import sql_type
 
 LABEL, SCORED = "__tabfm_label", "__tabfm_scored"  # a value of the label's type, and the UDF's
 RESULT = "__tabfm_result"  # STRUCT(error, value), as the UDF gives it
@@ -60,6 +62,9 @@ class DeclaredColumns:
         """A struct of the columns."""
         return SCORED
 
+    def udf(self) -> str:
+        return self._request.function.udf
+
 
 class PredictionColumns(DeclaredColumns):
     """`predicted_<label>` and its suffixes. The task, or the label's type, says which exist."""
@@ -71,14 +76,19 @@ class PredictionColumns(DeclaredColumns):
     def sql(self) -> str:
         return self._by_label(lambda output: output.sql)
 
+    def udf(self) -> str:
+        options = self._options
+        has_more = options.coverage or options.quantiles or self._of_both()
+        return super().udf() if has_more else PLAIN_UDF
+
     def signature_sql(self) -> str:
         """A NULL, whose type holds the outputs and the names of the partition_by columns."""
         outputs = self._by_label(lambda o: f"{{as_{o.source}: {o.sql}, class: {o.like}}}")
         keys = ", ".join(f"{quote_name(name)}: ''" for name in self._key_names())
         return f"cast_to_type(NULL, {{outputs: {outputs}, keys: {{{keys}}}}})"
 
-    def check_signature(self, sql_type: str) -> None:
-        outputs = [name for name, _ in dict(parse_type(sql_type).children)["outputs"].children]
+    def check_signature(self, typed: str) -> None:
+        outputs = [name for name, _ in dict(parse_type(typed).children)["outputs"].children]
         needed = [f"predicted_{self._options.label_col}{end}" for end in ("", *self._of_both())]
         if not {*needed} <= {*outputs} <= {*self.names()}:
             raise damaged("its column signature was edited")
@@ -144,3 +154,13 @@ def signed_columns(outputs: str) -> str:
         for name, sql in SOURCES.items()
     )
     return f"CASE {' '.join(branches)} END AS '\\0'"
+
+
+def signed_call(outputs: str, arguments: str) -> str:
+    """A call of the UDF that gives no more than a signature's ``outputs`` need."""
+    others = "|".join(name for name in SCORE.columns if name not in PLAIN_COLUMNS)
+    whole = sql_type({"error": str, "value": SCORE.columns})
+    return f"""if(
+        regexp_matches(typeof({outputs}), 'STRUCT[(]as_({others}) '),
+        {SCORE.udf}({arguments}), {PLAIN_UDF}({arguments})::{whole}
+    )"""

@@ -185,7 +185,7 @@ def _query_rows_sql(context: ContextSql, query: str) -> str:
         FROM (
             SELECT * EXCLUDE ({RESULT}), {CHECKED}, (SELECT label FROM __tabfm_fitted) AS {LABEL}
             FROM (
-                SELECT *, {request.function.udf}(
+                SELECT *, {outputs_of(request).udf()}(
                     (SELECT handle FROM __tabfm_fitted),
                     tabfm_row(struct_pack(*COLUMNS(lambda c: {wanted}))),
                     {key if options.partition_by else "NULL"}

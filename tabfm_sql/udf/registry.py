@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tabfm_sql.udf.functions import FUNCTIONS, Function, Shape
+from tabfm_sql.udf.functions import FUNCTIONS, PLAIN_COLUMNS, PLAIN_UDF, Function, Shape
 from tabfm_sql.udf.udf import Udf
 
 
 def _udf_of(function: Function) -> Udf:
     if function.shape in (Shape.QUERY_ROWS, Shape.SCORED_ROWS):
-        return Udf(function.udf, "dispatch.score", function.columns)
+        return Udf(function.udf, "dispatch.score", function.columns, is_batch=True)
     code = "dispatch.listing" if function.shape is Shape.LISTING else "dispatch.table"
     return Udf(function.udf, code, [function.columns])
 
@@ -21,5 +21,6 @@ UDFS = (
     Udf("tabfm_admit", "context_stream.admit", float, watched=False),
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
+    Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),
     *map(_udf_of, FUNCTIONS.values()),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.udf.context_sql import ContextSql, schema_of
 from tabfm_sql.udf.functions import FIT
-from tabfm_sql.udf.outputs import ANCHOR, CHECKED, RESULT, SCORED, signed_columns
+from tabfm_sql.udf.outputs import ANCHOR, CHECKED, RESULT, SCORED, signed_call, signed_columns
 from tabfm_sql.udf.request import Request
 from tabfm_sql.udf.udf import sql_type
 
@@ -21,15 +21,17 @@ def score_sql(request: Request, fitted: str, query: str) -> str:
     names = {quote_name(name): sql_type(kind) for name, kind in FIT.columns.items()}
     row = ", ".join(f"{name}: TRY_CAST({name} AS {kind})" for name, kind in names.items())
     nulls = ", ".join(f"NULL AS {name}" for name in [*names, "signature"])
-    handle, keys = (f"(SELECT {name} FROM __tabfm_opened)" for name in ("handle", "signature.keys"))
+    handle, keys, outputs = (
+        f"(SELECT {name} FROM __tabfm_opened)"
+        for name in ("handle", "signature.keys", "signature.outputs")
+    )
     is_whole = f"typeof({keys}) = 'STRUCT({ANCHOR} VARCHAR)'"
     rows = f"SELECT *, NULL::VARCHAR AS {ANCHOR} FROM {query}"
 
     def scored(source: str, columns: str) -> str:
+        arguments = f"{handle}, tabfm_keys(struct_pack(*COLUMNS({columns})))"
         return f"""
-            SELECT *, {request.function.udf}(
-                {handle}, tabfm_keys(struct_pack(*COLUMNS({columns})))
-            ) AS {RESULT}
+            SELECT *, {signed_call(outputs, arguments)} AS {RESULT}
             FROM ({source})
             -- The table is checked even where only query columns are selected.
             WHERE {handle} IS NOT NULL"""
@@ -53,7 +55,7 @@ def score_sql(request: Request, fitted: str, query: str) -> str:
         )
         SELECT * EXCLUDE ({ANCHOR}, {RESULT}, {SCORED}, {_OUTPUTS}), {signed_columns(_OUTPUTS)}
         FROM (
-            SELECT *, {CHECKED}, (SELECT signature.outputs FROM __tabfm_opened) AS {_OUTPUTS}
+            SELECT *, {CHECKED}, {outputs} AS {_OUTPUTS}
             FROM (
                 FROM ({scored(rows, "*")}) WHERE {is_whole}
                 UNION ALL

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime.fork import ProcessLock
-from tabfm_sql.runtime.watch import watched
+from tabfm_sql.runtime.watch import watched, watched_unless_brief
 
 _TYPES = {
     str: (pa.string(), "VARCHAR"),
@@ -59,6 +59,7 @@ class Udf:
     returns: Any  # a type as functions.py writes it
     volatile: bool = True
     watched: bool = True  # off for one that is always brief, and called too often to pay for that
+    is_batch: bool = False  # whether it scores query rows, with the handle in its first argument
 
     @property
     def sql_return_type(self) -> str:
@@ -89,7 +90,9 @@ class Udf:
 
         try:
             # A UDF that is not volatile is called as a statement is bound.
-            if self.watched:
+            if self.is_batch:
+                value = watched_unless_brief(work, arrays[0][0].as_py())
+            elif self.watched:
                 value = watched(work, new_statement=not self.volatile)
             else:
                 with _one_brief_call:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tabfm_sql.data.arrays import Floats, Standardiser
+from tabfm_sql.data.arrays import Floats, Ints, Standardiser
 from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.data.trends import Ranges
 
@@ -20,12 +20,13 @@ Singles = NDArray[np.float32]
 # In training, a ramp is this small beside the number itself, so a column bends only if it must.
 RAMP_SCALE = 0.12
 MAX_STRETCH = 2  # deviations that one ramp adds to its number there, however long a tail it covers
+MAX_RAMPS = 16  # of one column
 MIN_RAMP = 1e-4  # as a share of its distance from the median, so that fp32 resolves it
 
 
 class Basis:
-    def __init__(self, context: Inputs, ramps: int) -> None:
-        """``ramps`` is for all numbers together."""
+    def __init__(self, context: Inputs, ramps: Ints) -> None:
+        """``ramps`` is the most that each column gets."""
         context = context.flat()
         x, is_category = context.x, context.is_category
         varying = context.varying()
@@ -35,8 +36,9 @@ class Basis:
         self._unit[:, 0] = np.where(is_category, 1, 1 / Standardiser(x).spread)
         self._gaps = np.flatnonzero(np.isnan(x).any(0))
 
-        most = int(np.clip(ramps // max(len(numbers), 1), 2, max(8, min(ramps // 10, 16))))
-        knots = [_knots((x[:, at] - self._median[at]) * self._unit[at], most) for at in numbers]
+        knots = [
+            _knots((x[:, at] - self._median[at]) * self._unit[at], ramps[at]) for at in numbers
+        ]
         categories = varying[is_category[varying]]
         levels = [np.unique(x[:, at]) for at in categories]
         levels = [each[1:] if len(each) == 2 else each for each in levels]
@@ -93,6 +95,19 @@ class Basis:
         matrix = sparse.hstack([numbers, sparse.diags_array(scales)]).tolil()
         matrix[-1, :-1] = -(features.mean(1, np.float64) @ matrix)[:-1]
         return matrix.tocsr()
+
+
+def share_ramps(context: Inputs, total: int, importance: Floats) -> Ints:
+    """Each column's ramps: one or more, and the rest of the ``total`` in line with importance."""
+    context = context.flat()
+    some = np.sort(context.x[:: -(-len(context.x) // 2000)], axis=0)
+    steps = (np.diff(some, axis=0) > 0).sum(0) * ~context.is_category
+    further = np.arange(2, MAX_RAMPS + 1)[:, None]
+    claims = np.where(further <= steps, (importance + 1e-9) / further, 0)
+    claims[claims < claims.max() / 50] = 0
+    spare = max(total - np.count_nonzero(steps), np.count_nonzero(steps > 1) // 2)
+    granted = np.argsort(-claims, axis=None, kind="stable")[: min(spare, np.count_nonzero(claims))]
+    return 1 + np.bincount(granted % len(steps), minlength=len(steps))
 
 
 def _knots(z: Floats, ramps: int) -> Floats:

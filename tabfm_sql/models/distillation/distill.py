@@ -14,7 +14,7 @@ from tabfm_sql.data.splits import subsample
 from tabfm_sql.data.target import Target
 from tabfm_sql.data.trends import LinearFit, Ranges
 from tabfm_sql.models.base import Predictor
-from tabfm_sql.models.distillation.basis import Basis, Singles
+from tabfm_sql.models.distillation.basis import Basis, Singles, share_ramps
 from tabfm_sql.models.distillation.student import Student
 from tabfm_sql.models.distillation.training import train
 from tabfm_sql.models.distillation.transfer import RowMaker
@@ -27,6 +27,7 @@ FOR_CHEAP_TEACHER = 4  # times as many rows
 MAX_TRANSFER_CELLS = 2 * 10**7
 LABELLED_AT_ONCE = 2048
 JUDGED_SHARE = 0.08  # of the transfer set, on which the students are compared
+SHUFFLED_ROWS, MAX_SHUFFLED_COLUMNS = 256, 300
 PROBED_ROWS, PROBED_COLUMNS = 4, 32
 
 
@@ -37,10 +38,11 @@ class Size(NamedTuple):
     tried_from: float  # the expected gap that the smaller students have to leave
 
 
+# With the unit that carries the bias, each layer's width is a multiple of 16.
 SIZES = (
-    Size(64, (48, 32), 4000, 0),
-    Size(160, (128, 48), 8000, 0.004),
-    Size(256, (256, 128), 6000, 0.1),
+    Size(48, (47, 31), 4000, 0),
+    Size(128, (127, 31), 9000, 0.005),
+    Size(256, (255, 127), 6000, 0.1),
 )
 WORTH_GROWING = 0.8  # a larger student is kept if it leaves less than this share of the gap
 
@@ -83,17 +85,34 @@ def _smallest_student(
 ) -> Student:
     set_stage("training the student")
     judged, learnt = np.split(np.arange(len(answers)), [round(JUDGED_SHARE * len(answers))])
-    best, least = None, np.inf
+    best, least, tested = None, np.inf, rows.take(judged)
     for size in SIZES:
         if least < size.tried_from:
             break
-        student = _train(data, rows.take(learnt), answers[learnt], size, how.effort, rng)
-        found = student.predict(rows.take(judged)).values
+        ramps = share_ramps(data.inputs, size.ramps, _importance(best, tested))
+        basis = Basis(data.inputs, ramps)
+        student = _train(
+            data.target, basis, rows.take(learnt), answers[learnt], size, how.effort, rng
+        )
+        found = student.predict(tested).values
         gap = _expected_gap(found, answers[judged], data.target, how.teacher_error)
         if best is None or gap < least * WORTH_GROWING:
             best, least = student, gap
     assert best
     return best
+
+
+def _importance(student: Student | None, rows: Inputs) -> Floats:
+    """How far its predictions move when each column is shuffled. All count alike where many."""
+    rows = rows.flat().take(np.arange(min(len(rows.x), SHUFFLED_ROWS)))
+    moves = np.ones(rows.width)
+    if student and rows.width <= MAX_SHUFFLED_COLUMNS:
+        before = student.predict(rows).values
+        for at in range(rows.width):
+            x = np.where(np.arange(rows.width) == at, np.roll(rows.x, 1, axis=0), rows.x)
+            after = student.predict(replace(rows, x=x)).values
+            moves[at] = np.abs(after / 2 - before / 2).mean() / student.scaler.spread
+    return moves
 
 
 def _expected_gap(found: Floats, answers: Floats, target: Target, error: float | None) -> float:
@@ -107,14 +126,14 @@ def _expected_gap(found: Floats, answers: Floats, target: Target, error: float |
 
 
 def _train(
-    data: TrainingSet,
+    target: Target,
+    basis: Basis,
     rows: Inputs,
     answers: Floats,
     size: Size,
     effort: float,
     rng: np.random.Generator,
 ) -> Student:
-    target, basis = data.target, Basis(data.inputs, size.ramps)
     features = basis(basis.standardise(rows.flat().x))
     matrix = basis.for_training(features)
     parts = np.array_split(features.T, -(-len(answers) // LABELLED_AT_ONCE))

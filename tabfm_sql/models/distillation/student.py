@@ -14,6 +14,7 @@ from tabfm_sql.models.distillation.basis import Basis, Singles
 # OpenBLAS keeps to one thread for a product of fewer multiplications. DuckDB's threads each bring a
 # batch of their own, and would only queue for its others.
 SMALL_PRODUCT = 1 << 19
+CACHED_NUMBERS = 1 << 16  # of the features that are worked on at once, to stay in a core's cache
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,11 @@ class Student(Predictor):
 
     def predict(self, inputs: Inputs) -> Prediction:
         z = self.basis.standardise(inputs.flat().x)
-        out = self._forward(self.basis(z)).astype(np.float64)
+        step = max(64, CACHED_NUMBERS // self.basis.width // 64 * 64)
+        parts = [
+            self._forward(self.basis(z[:, at : at + step])) for at in range(0, len(z.T) or 1, step)
+        ]
+        out = np.concatenate(parts, axis=1, dtype=np.float64)
         if self.task == CLASSIFICATION:
             out = np.exp(out - out.max(0))
             return Prediction(self.task, (out / out.sum(0)).T)

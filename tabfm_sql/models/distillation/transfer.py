@@ -13,7 +13,7 @@ NEIGHBOURS = 30
 SEARCHED_ROWS = 2000  # at once, so that the search grows no faster than the rows
 # Up to these shares of a made-up row's features come from a neighbour, and from any row at all.
 FROM_NEIGHBOUR, FROM_ANY = 0.8, 0.14
-BLENDED_SHARE = 0.7  # of the rows, whose numbers lie between the two rows' and are not copied
+BLENDED_SHARE = 0.85  # of the rows, whose numbers lie between the two rows' and are not copied
 MIN_VALUES_TO_BLEND = 20
 
 
