@@ -23,7 +23,9 @@ from tabfm_sql.models.tabfm.loading import Placement, free_bytes, resident
 from tabfm_sql.models.tabfm.network import Memory, TabFM
 from tabfm_sql.models.tabfm.ops import even_slices, smaller_tiles
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
+from tabfm_sql.models.tabfm.stacking import encode_stacked, score_stacked, similar_lengths
 from tabfm_sql.runtime import memory
+from tabfm_sql.runtime.batching import batched, is_together
 from tabfm_sql.runtime.threads import on_device_thread
 
 T = TypeVar("T")
@@ -32,13 +34,19 @@ UNCHECKED_BYTES = 4 * 10**6  # a CPU encodes a context this small without asking
 # Members and query rows are batched until one tensor of their cells has this many numbers.
 BATCH_NUMBERS = {"cpu": 1 << 23, "cuda": 1 << 28}
 WORKING_BYTES = 20  # for each of those numbers, at the peak of a pass
-FEW_ROWS = 16  # up to here, launching a GPU's kernels takes longer than running them
-GPU_ROWS = 128  # a GPU's batches are padded to a multiple of this, so that their shapes repeat
+# With up to this many, launching a GPU's kernels takes longer than running them.
+LIGHT_NUMBERS = 1 << 24
+# A GPU's batches are padded so that their shapes repeat: light ones to a power of two from the
+# first number, and the others to a multiple of the second.
+FEW_ROWS, GPU_ROWS = 16, 128
 MAX_COMPACTED_BYTES = 1 << 26  # the tensors of a larger context leave few holes between them
+# Contexts and queries this small share their passes, padded by up to this factor.
+STACKED_ROWS, PADDING = 256, {"cpu": 1.1, "cuda": 4.0}
+STACKS_PER_BATCH = 8  # a stack of that size stays in a CPU's cache
 HOST = torch.device("cpu")
 
-# Of the context that was last asked about a few rows: None at first, then its recorded pass.
-RECORDED: WeakKeyDictionary[_Pass, CudaGraph[Tensor] | None] = WeakKeyDictionary()
+# Of the context that last had a light batch, by rows: None at first, then the recorded pass.
+RECORDED: WeakKeyDictionary[_Pass, dict[int, CudaGraph[Tensor] | None]] = WeakKeyDictionary()
 
 
 class EncodedContext:
@@ -74,6 +82,7 @@ class _Pass:
         self._what = f"A context of {rows:,} rows and {width:,} columns with {members} members"
         per_row = (width + config.row_num_cls) * config.embed_dim
         self._batch_rows = BATCH_NUMBERS[device.type] // per_row
+        self._light_rows = max(LIGHT_NUMBERS // (per_row * members), FEW_ROWS)
         kept = config.memory_numbers(rows, width) * placement.dtype.itemsize  # by one member
         working = WORKING_BYTES * per_row * max(rows, min(self._batch_rows, 2048 * members))
         # The cache is sized for RAM, so many small contexts can fill a GPU before it drops any.
@@ -89,6 +98,10 @@ class _Pass:
                 raise
             self._network, spills = resident(placement, least, self._what), True
         self.memories: list[Memory] = []
+        self._most_stacked = 0 if spills else min(STACKED_ROWS, self._batch_rows // 2 // members)
+        self._is_small = rows <= self._most_stacked
+        if self._is_small and is_together():
+            self.memories = [batched(_Pass._encode_each, (self._network, width), (self, context))]
         while (done := sum(len(held.is_category) for held in self.memories)) < members:
             rest = MemberInputs(*(part[done : done + 1 if spills else None] for part in context))
             held = self._run(partial(self._encode, rest))
@@ -96,23 +109,62 @@ class _Pass:
             del held
 
     def score(self, x: np.ndarray) -> np.ndarray:
-        rows = x.shape[1]
+        _, rows, width = x.shape
+        if (
+            self._is_small
+            and rows <= self._most_stacked
+            and is_together()
+            and len(self.memories) == 1
+        ):
+            return batched(_Pass._score_each, (self._network, width), (self, x))
         if self._device == HOST:
             return self._run(lambda: self._score(torch.from_numpy(x))).numpy()
-        padding = -rows % (FEW_ROWS if rows <= FEW_ROWS else GPU_ROWS)
-        padded = torch.from_numpy(np.pad(x, [(0, 0), (0, padding), (0, 0)]))
-        out, done = self._run(partial(self._start, padded))
+        size = max(1 << (rows - 1).bit_length(), FEW_ROWS)
+        size = size if size <= self._light_rows else rows + -rows % GPU_ROWS
+        padded = x if size == rows else np.pad(x, [(0, 0), (0, size - rows), (0, 0)])
+        out, done = self._run(partial(self._start, torch.from_numpy(padded)))
         done.synchronize()  # while the next batch is being launched
         return out[:, :rows].numpy().copy()
 
+    @staticmethod
+    def _encode_each(requests: list[tuple[_Pass, MemberInputs]]) -> list[Memory]:
+        def encode(group: list[int]) -> list[Memory]:
+            each = encode_stacked(first._network, [requests[at][1] for at in group])
+            return [_compacted(held) if first._device == HOST else held.copy() for held in each]
+
+        first = requests[0][0]
+        return first._in_groups(encode, [context.x.shape for _, context in requests])
+
+    @staticmethod
+    def _score_each(requests: list[tuple[_Pass, np.ndarray]]) -> list[np.ndarray]:
+        def score(group: list[int]) -> list[np.ndarray]:
+            memories = [requests[at][0].memories[0] for at in group]
+            return score_stacked(first._network, memories, [requests[at][1] for at in group])
+
+        first = requests[0][0]
+        return first._in_groups(score, [x.shape for _, x in requests])
+
+    def _in_groups(self, work: Callable[[list[int]], list[T]], shapes: list[tuple]) -> list[T]:
+        def run() -> list[T]:
+            found: dict[int, T] = {}
+            most = self._batch_rows // STACKS_PER_BATCH // self._divisor
+            for group in similar_lengths(shapes, PADDING[self._device.type], most):
+                found.update(zip(group, work(group), strict=True))
+            return [found[at] for at in range(len(shapes))]
+
+        return self._run(run)
+
     def _start(self, x: Tensor) -> tuple[Tensor, torch.cuda.Event]:
-        recording = None
-        if x.shape[1] == FEW_ROWS and all(held.is_category.is_cuda for held in self.memories):
-            if self in RECORDED:
+        recording, rows = None, x.shape[1]
+        is_light = rows <= self._light_rows and self._divisor == 1
+        if is_light and all(held.is_category.is_cuda for held in self.memories):
+            if self not in RECORDED:
+                RECORDED.clear()
+            recordings = RECORDED.setdefault(self, {})
+            if rows in recordings:
                 work = partial(_score_all, self._network, self.memories, self._batch_rows)
-                recording = RECORDED[self] or CudaGraph(work, self._device)
-            RECORDED.clear()
-            RECORDED[self] = recording
+                recording = recordings[rows] or CudaGraph(work, self._device)
+            recordings[rows] = recording
         if recording:
             out = recording(x)
         else:
