@@ -28,7 +28,7 @@ TINY = {
     "num_freq": 4,
 }
 ROWS = """
-    SELECT range AS id, 'c' || range % 30 AS customer, range % 2 AS tenant,
+    SELECT range AS id, 'c' || range % 30 AS customer, range % 2 AS tenant, 's' || range % 70 AS shop,
         DATE '2024-01-01' + range::INT AS day,
         if(range % 9 = 0, NULL, sin(range)) AS x, cos(range * 3)::DECIMAL(5, 3) AS z,
         ['red', 'green', 'blue'][1 + range * range % 7 % 3] AS colour,
@@ -43,6 +43,12 @@ FEW = {"features": ["x", "z", "colour"]}
 CASES = {
     "network": ("tabfm-mini", "kind", FEW | {"max_context": 40, "support": "chunked"}),
     "neighbourhoods": ("tabfm-mini", "amount", FEW | {"max_context": 40, "n_ensembles": 1}),
+    "later": ("tabfm-mini", "amount", {"features": ["day", "shop"], "n_ensembles": 1}),
+    "wide": (
+        "tabfm-mini",
+        "answer",
+        {"features": ["readings"], "max_context": 8, "support": "uniform"},
+    ),
     "preset": ("tabfm-mini", "answer", FEW | {"ensemble": True, "n_ensembles": 2}),
     "auto_classes": ("auto", "answer", FEW),
     "auto_numbers": ("auto", "amount", FEW | {"max_context": 24}),
@@ -52,7 +58,7 @@ CASES = {
     "columns": (
         "linear",
         "answer",
-        {"exclude": ["kind", "amount"], "group_by": "customer", "explain": True},
+        {"exclude": ["kind", "amount", "readings"], "group_by": "customer", "explain": True},
     ),
     "intervals": ("linear", "amount", FEW | {"coverage": 0.8, "quantiles": [0.5]}),
     "student": ("auto", "amount", FEW | {"distill": True, "provenance": True}),
@@ -90,13 +96,18 @@ def main():
             "tabfm-mini": replace(mini, source=tiny),
             "auto": replace(auto, network=replace(auto.network, source=tiny)),
         }
-        con.execute(f"CREATE TABLE t AS {ROWS}")
+        readings = "[round(sin(i * id)) FOR i IN range(501)]::FLOAT[501]"
+        con.execute(f"CREATE TABLE t AS SELECT *, {readings} AS readings FROM ({ROWS})")
         for name, (model, label, options) in CASES.items():
             fitted, scored = (folder / f"{name}{end}.parquet" for end in ("", ".scored"))
             if not fitted.exists():
                 fit = call("AI_FIT", model, "FROM t WHERE id < 120", label_col=label, **options)
                 query = "SELECT * REPLACE (x * (1 + id % 2) AS x, if(id % 3 = 0, 'new', customer)"
-                score = call("AI_SCORE", str(fitted), f"{query} AS customer) FROM t WHERE id > 113")
+                score = call(
+                    "AI_SCORE",
+                    str(fitted),
+                    f"{query} AS customer) FROM t WHERE id BETWEEN 116 AND 123",
+                )
                 with patch.dict(NAMED, models):
                     con.sql(f"FROM {fit}").write_parquet(str(fitted), compression="zstd")
                 con.sql(f"FROM {score}").write_parquet(str(scored), compression="zstd")

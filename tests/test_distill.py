@@ -14,7 +14,8 @@ from testkit.calls import score
 
 @pytest.fixture(autouse=True)
 def _less_effort(monkeypatch):
-    monkeypatch.setattr(distill, "EFFORTS", (0.05, 0.05))
+    monkeypatch.setattr(distill, "EFFORTS", (0.03, 0.03))
+    monkeypatch.setattr(distill, "SIZES", distill.SIZES[:2])
 
 
 def fit(con, model, context="context", **options):

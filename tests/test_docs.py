@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from interfaces import TABLES
 
 import tabfm_sql
 from tabfm_sql import cli
@@ -78,6 +79,16 @@ def test_the_examples_on_penguins_give_what_the_page_says(con, page, tmp_path, m
     monkeypatch.chdir(tmp_path)
     for code in blocks(page, "python"):
         exec(code, {"con": con, "tabfm_sql": tabfm_sql})
+
+
+def test_the_page_on_fitted_tables_scores_and_distils(con, monkeypatch):
+    monkeypatch.setattr("tabfm_sql.models.distillation.distill.EFFORTS", (0.02, 0.02))
+    con.execute(TABLES)
+    sql = "".join(blocks("docs/fitted.md", "sql"))
+    _, scored, about, student = (con.execute(s).fetchall() for s in sql.split(";")[:-1])
+    assert sum(sex in classes for _, sex, _, classes in scored) > 0.8 * len(scored)
+    assert [(row[2], row[4]) for row in about] == [("log_loss", True)]
+    assert [(row[0], row[2]) for row in student] == [(True, False)]
 
 
 def test_the_ledger_example_beats_the_usual_code_and_replays(con):

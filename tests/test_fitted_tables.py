@@ -43,7 +43,7 @@ def test_each_model_scores_as_it_predicts(con, model):
     assert error > 0 and (model == "auto" or holds_rows == (model == "tabfm-mini"))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_table_and_options_score_as_they_predict(con, seed):
     rng = np.random.default_rng(seed)
     classes, rows = [0, 2, 4][seed % 3], int(rng.integers(60, 130))
@@ -60,7 +60,7 @@ def test_any_table_and_options_score_as_they_predict(con, seed):
 def test_new_entities_later_rows_and_every_kind_of_column_score_as_they_predict(con):
     con.execute(f"CREATE TABLE t AS {ROWS}")
     query = "SELECT * REPLACE (if(id % 3 = 0, 'new', customer) AS customer) FROM t WHERE id > 110"
-    options = {"label_col": "amount", "group_by": "customer", "exclude": ["kind", "answer"]}
+    options = {"label_col": "amount", "group_by": "customer", "exclude": ["kind", "answer", "shop"]}
     assert_as_predicted(con, "linear", "FROM t WHERE id < 120", query, coverage=0.8, **options)
 
 

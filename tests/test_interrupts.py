@@ -1,6 +1,7 @@
 """Progress and interrupts in Python. The other interfaces' tests have their own."""
 
 import io
+import itertools
 import os
 import signal
 import threading
@@ -44,6 +45,19 @@ def test_a_prediction_stops_within_a_batch_and_the_connection_lives(con, encodin
     with pytest.raises((duckdb.Error, RuntimeError), match=r"(?i)interrupted"):
         con.execute(ENDLESS).fetchall()
     assert_as_python([p for (p,) in con.execute(PREDICT).fetchall()])
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "interrupt"])
+def test_a_stream_of_brief_batches_stops_too(con, monkeypatch, how):
+    batches, action = itertools.count(), ctrl_c if how == "ctrl-c" else con.interrupt
+    monkeypatch.setattr(
+        "tabfm_sql.tasks.scoring.add_rows", lambda _: next(batches) == 9 and action()
+    )
+    rows = "SELECT range AS x, range / 2 AS label FROM range({})"
+    endless = f"AI_PREDICT('linear', '{rows.format(9)}', '{rows.format(10**13)}')"
+    with pytest.raises((duckdb.Error, RuntimeError), match=r"(?i)interrupted"):
+        con.execute(f"SELECT sum(predicted_label) FROM {endless}").fetchall()
+    assert con.execute("SELECT 1").fetchall() == [(1,)]
 
 
 def test_ctrl_c_reaches_a_udf_that_is_not_on_the_main_thread(con, encoding):

@@ -16,8 +16,10 @@ another name. Then raise FORMAT, and run that script."""
 @pytest.mark.parametrize("scored", sorted(PINNED.glob("*/*.scored.parquet")), ids=lambda p: p.stem)
 def test_a_pinned_table_predicts_what_it_did(con, scored):
     fitted = str(scored).replace(".scored", "")
-    query = f"SELECT COLUMNS(lambda c: c NOT LIKE 'predicted%') FROM '{scored}'"
-    assert_same_rows(con, call("AI_SCORE", fitted, query), f"'{scored}'")
+    sized = "* REPLACE (readings::FLOAT[501] AS readings)"  # which Parquet made a LIST
+    rows = f"(SELECT {sized} FROM '{scored}')"
+    query = f"SELECT COLUMNS(lambda c: c NOT LIKE 'predicted%') FROM {rows}"
+    assert_same_rows(con, call("AI_SCORE", fitted, query), rows)
 
 
 def test_the_stored_classes_have_the_pinned_attributes():

@@ -23,6 +23,7 @@ class Job:
         # The callers that were interrupted while it ran; "" stands for all of them. They are kept,
         # since an interrupt may come before the job has learnt which connection it serves.
         self.interrupted: list[str] = []
+        self.may_be_long = False  # whether it has checked for an interrupt
 
     @property
     def is_cancelled(self) -> bool:
@@ -62,5 +63,7 @@ def interrupt(caller: str = "") -> None:
 
 def check_cancelled() -> None:
     """Called between the short steps of long work, which ends here if it was interrupted."""
-    if (job := current_job()) and job.is_cancelled:
-        raise Cancelled
+    if job := current_job():
+        job.may_be_long = True
+        if job.is_cancelled:
+            raise Cancelled

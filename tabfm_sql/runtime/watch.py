@@ -38,9 +38,9 @@ _lock = ProcessLock()
 _idle_since = -math.inf
 
 
-def watched(work: Callable[[], T], new_statement: bool = False) -> T:
+def watched(work: Callable[[], T], new_statement: bool = False, job: Job | None = None) -> T:
     """``work()``, with progress shown. Raises TabFMError if the user interrupts it."""
-    job, futures = Job(), []
+    job, futures = job or Job(), []
     try:
         _enter(job, new_statement)
         _poll()
@@ -81,8 +81,8 @@ def watched_unless_brief(work: Callable[[], T], series: Hashable) -> T:
         except KeyboardInterrupt:
             interrupt()
             raise TabFMError("Interrupted.") from None
-    result = watched(work)
-    is_brief = time.monotonic() - started < BRIEF_SECONDS
+    result = watched(work, job=(job := Job()))
+    is_brief = not job.may_be_long and time.monotonic() - started < BRIEF_SECONDS
     _thread.brief = series, started + is_brief * POLL_SECONDS / 2
     return result
 

@@ -22,6 +22,7 @@ from tabfm_sql.models.tabfm.local_backend import LocalBackend
 from tabfm_sql.models.tabfm.sources import CONFIG, WEIGHTS, HubRepo, Source
 from tabfm_sql.models.tabfm.wide import MAX_COLUMNS
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.runtime.files import file_sha256
 
 
@@ -116,4 +117,5 @@ class NetworkContext:
         self._encoded = model.backend.encode(checkpoint, precision, context)
 
     def score(self, x: np.ndarray) -> np.ndarray:
+        check_cancelled()  # so that no pass counts as brief work, however fast its device
         return self._encoded.score(x)
