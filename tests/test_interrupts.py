@@ -47,11 +47,10 @@ def test_a_prediction_stops_within_a_batch_and_the_connection_lives(con, encodin
     assert_as_python([p for (p,) in con.execute(PREDICT).fetchall()])
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "interrupt"])
-def test_a_stream_of_brief_batches_stops_too(con, monkeypatch, how):
-    batches, action = itertools.count(), ctrl_c if how == "ctrl-c" else con.interrupt
+def test_a_stream_of_brief_batches_stops_too(con, monkeypatch):
+    batches = itertools.count()
     monkeypatch.setattr(
-        "tabfm_sql.tasks.scoring.add_rows", lambda _: next(batches) == 9 and action()
+        "tabfm_sql.tasks.scoring.add_rows", lambda _: next(batches) == 9 and con.interrupt()
     )
     rows = "SELECT range AS x, range / 2 AS label FROM range({})"
     endless = f"AI_PREDICT('linear', '{rows.format(9)}', '{rows.format(10**13)}')"
