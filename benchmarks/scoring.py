@@ -1,6 +1,7 @@
 """CPU microseconds a row for a student through AI_SCORE, and for default CatBoost.
 
-Both start from a DuckDB table and end in a sum. CatBoost gets its rows as one data frame.
+Both start from a DuckDB table and end in an aggregate. CatBoost gets its rows as one data frame,
+and free text as a category.
 """
 
 from __future__ import annotations
@@ -38,17 +39,15 @@ def make_table(numbers: int, categories: int, texts: int, classes: int) -> pd.Da
     return table.assign(label=np.where(signal > 0, "yes", "no") if classes else signal)
 
 
-def score_sql(classes: int, query: str = "query") -> str:
-    output = "predicted_label_probs['yes']" if classes else "predicted_label"
-    return f"SELECT sum({output}) FROM {call('AI_SCORE', 'student', query)}"
+def score_sql(output: str, query: str = "query") -> str:
+    return f"SELECT max({output}) FROM {call('AI_SCORE', 'student', query)}"
 
 
 def catboost_scorer(con, context: pd.DataFrame, classes: int):
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     x = context.drop(columns="label")
-    kinds = {"cat_features": [name for name in x if name[0] == "c"]}
-    kinds["text_features"] = [name for name in x if name[0] == "t"]
+    kinds = {"cat_features": [name for name in x if name[0] in "ct"]}
     kind = CatBoostClassifier if classes else CatBoostRegressor
     trees = kind(silent=True, allow_writing_files=False, thread_count=1, **kinds)
     trees.fit(x, context["label"])
@@ -74,31 +73,35 @@ def prepare(con, shape: tuple[int, ...], rows: int) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--streamed", type=int, default=100_000_000, help="to watch memory on")
     arguments, con = parser.parse_args(), connect()
 
     def run(sql: str) -> None:
         con.execute(sql).fetchall()
 
-    print_header("Table", "Student, µs", "CatBoost, µs", "Ratio", "Speed-up on every thread")
+    header = "Student, µs", "With probabilities", "CatBoost", "Speed-up on every thread"
+    print_header("Table", *header)
+    streamed = []
     for name, shape in TABLES.items():
-        context = prepare(con, shape, arguments.rows)
-        ways = partial(run, score_sql(shape[-1])), catboost_scorer(con, context, shape[-1])
+        context, classes = prepare(con, shape, arguments.rows), shape[-1]
+        outputs = ["predicted_label", "predicted_label_probs['yes']"][: 1 + bool(classes)]
+        ways = [partial(run, score_sql(output)) for output in outputs]
+        ways.append(catboost_scorer(con, context, classes))
         run("SET threads = 1")
-        ours, theirs = np.min([[*map(cpu_seconds, ways)] for _ in range(3)], axis=0)
+        seconds = np.min([[*map(cpu_seconds, ways)] for _ in range(3)], axis=0)
+        one = timed(ways[0])[1]
         run("RESET threads")
-        every = min(timed(ways[0])[1] for _ in range(3))
-        each = 1e6 / arguments.rows
-        print_row(name, ours * each, theirs * each, ours / theirs, ours / every)
-
-    prepare(con, (20, 0, 0, 0), arguments.rows)
-    print_header("Rows", "Seconds", "Peak private memory, MB")
-    for rows in (arguments.rows, arguments.streamed):
-        copies = f"SELECT q.* FROM query q, range({rows // arguments.rows})"
-        with peak_private_memory() as peak:
-            seconds = timed(run, score_sql(0, copies))[1]
-        print_row(rows, seconds, peak[0] / 1e6)
+        *ours, theirs = seconds * 1e6 / arguments.rows
+        print_row(name, *[*ours, ""][:2], theirs, one / timed(ways[0])[1])
+        for rows in () if classes else (arguments.rows, arguments.streamed):
+            copies = f"SELECT d.* FROM range({rows // DISTINCT_ROWS}), distinct_rows d"
+            with peak_private_memory() as peak:
+                spent = cpu_seconds(partial(run, score_sql(outputs[0], copies)))
+            streamed.append((rows, spent, peak[0] / 1e6))
+    print_header("Rows", "CPU seconds", "Peak private memory, MB")
+    for row in streamed:
+        print_row(*row)
 
 
 if __name__ == "__main__":
