@@ -17,16 +17,19 @@ from benchmarks.harness import connect, peak_private_memory, print_header, print
 from testkit.calls import call, store
 
 CONTEXT_ROWS, DISTINCT_ROWS = 1000, 50_000
-# Numbers, categories as text, columns of free text, and classes.
+# Numbers, categories as text, free texts, the weight of a product of two columns, and classes.
 TABLES = {
-    "20 numbers, regression": (20, 0, 0, 0),
-    "20 numbers, two classes": (20, 0, 0, 2),
-    "12 numbers and 8 categories, two classes": (12, 8, 0, 2),
-    "5 numbers and a free text, two classes": (5, 0, 1, 2),
+    "20 numbers, regression": (20, 0, 0, 1, 0),
+    "20 numbers, two classes": (20, 0, 0, 1, 2),
+    "20 numbers that only add up, two classes": (20, 0, 0, 0, 2),
+    "12 numbers and 8 categories, two classes": (12, 8, 0, 1, 2),
+    "5 numbers and a free text, two classes": (5, 0, 1, 1, 2),
 }
 
 
-def make_table(numbers: int, categories: int, texts: int, classes: int) -> pd.DataFrame:
+def make_table(
+    numbers: int, categories: int, texts: int, product: int, classes: int
+) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     z = rng.normal(size=(DISTINCT_ROWS, numbers + categories))
     table = pd.DataFrame(z[:, :numbers]).add_prefix("x")
@@ -35,7 +38,7 @@ def make_table(numbers: int, categories: int, texts: int, classes: int) -> pd.Da
     for at in range(texts):
         words = ["".join(rng.choice(list("etaoinshrdlucm"), 6)) for _ in range(500)]
         table[f"t{at}"] = [" ".join(row) for row in rng.choice(words, (len(z), 6))]
-    signal = np.sin(z[:, 0]) + z[:, 1] * z[:, 2] + z[:, -1] + rng.normal(0, 0.5, len(z))
+    signal = np.sin(z[:, 0]) + product * z[:, 1] * z[:, 2] + z[:, -1] + rng.normal(0, 0.5, len(z))
     return table.assign(label=np.where(signal > 0, "yes", "no") if classes else signal)
 
 

@@ -28,8 +28,8 @@ TINY = {
     "num_freq": 4,
 }
 ROWS = """
-    SELECT range AS id, 'c' || range % 30 AS customer, range % 2 AS tenant, 's' || range % 70 AS shop,
-        DATE '2024-01-01' + range::INT AS day,
+    SELECT range AS id, 'c' || range % 30 AS customer, range % 2 AS tenant,
+        's' || range % 70 AS shop, DATE '2024-01-01' + range::INT AS day,
         if(range % 9 = 0, NULL, sin(range)) AS x, cos(range * 3)::DECIMAL(5, 3) AS z,
         ['red', 'green', 'blue'][1 + range * range % 7 % 3] AS colour,
         if(range % 5 = 0, 1, NULL) AS flag, ['tag' || range % 3, 'tag' || range % 4] AS tags,

@@ -1,13 +1,17 @@
 """`distill := true` stores a small student that predicts nearly as its teacher does."""
 
+import threading
+
 import numpy as np
 import pytest
 from helpers import assert_same_rows, call, make_tables, predict
+from pinning import PINNED
 from sklearn.linear_model import LogisticRegression
 
 import tabfm_sql
 from tabfm_sql.models.classical.trained import TrainedModel
 from tabfm_sql.models.distillation import distill
+from tabfm_sql.models.distillation.student import Student
 from tabfm_sql.models.registry import NAMED
 from testkit.calls import score
 
@@ -50,6 +54,24 @@ def test_a_student_carries_a_trend_on_and_has_intervals_and_reasons(con, monkeyp
     assert 0.7 < covered < 0.95 and added < 1e-4
     far = score(con, "m", "SELECT unnest([1, 2, 1e308, NULL]::DOUBLE[]) AS x, 0 AS z")
     assert 13 < far[1] < 20 and np.isfinite(far).all()
+
+
+def test_threads_score_at_the_same_time(con, monkeypatch):
+    con.execute("""
+        SET threads = 2;
+        CREATE TABLE q AS SELECT sin(range) AS x, 0 AS z, 'red' AS colour FROM range(250000)""")
+    both, predict_alone = threading.Barrier(2), Student.predict
+    met = set()
+
+    def meeting(student, inputs):
+        if not met:
+            met.add(both.wait(60))
+        return predict_alone(student, inputs)
+
+    monkeypatch.setattr(Student, "predict", meeting)
+    scored = call("AI_SCORE", str(PINNED / "format_1/student.parquet"), "q")
+    assert con.sql(f"SELECT count(predicted_amount) FROM {scored}").fetchall() == [(250000,)]
+    assert met == {0, 1}
 
 
 def test_trees_are_kept_where_their_student_is_worse(con):

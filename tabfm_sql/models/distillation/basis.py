@@ -21,6 +21,7 @@ Singles = NDArray[np.float32]
 RAMP_SCALE = 0.12
 MAX_STRETCH = 2  # deviations that one ramp adds to its number there, however long a tail it covers
 MAX_RAMPS = 16  # of one column
+WEAK = 0.08  # a column under this share of the highest importance is left straight
 MIN_RAMP = 1e-4  # as a share of its distance from the median, so that fp32 resolves it
 
 
@@ -104,6 +105,7 @@ def share_ramps(context: Inputs, total: int, importance: Floats) -> Ints:
     steps = (np.diff(some, axis=0) > 0).sum(0) * ~context.is_category
     further = np.arange(2, MAX_RAMPS + 1)[:, None]
     claims = np.where(further <= steps, (importance + 1e-9) / further, 0)
+    claims[:, importance < WEAK * importance.max()] = 0
     claims[claims < claims.max() / 50] = 0
     spare = max(total - np.count_nonzero(steps), np.count_nonzero(steps > 1) // 2)
     granted = np.argsort(-claims, axis=None, kind="stable")[: min(spare, np.count_nonzero(claims))]
