@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
 
 
 class NotStorableError(Exception):
-    """Its argument is the class that has no stored form."""
+    """Its argument names the class that has no stored form."""
 
 
 class Encoder:
@@ -82,7 +82,7 @@ class Encoder:
                 state = {name: refer(value) for name, value in _state(item).items()}
                 return ["object", kind.__name__, state]
             if (other := self._substitute(item)) is None:
-                raise NotStorableError(kind)
+                raise NotStorableError(f"{kind.__module__}.{kind.__name__}")
             return describe(other)
 
         refer([root])

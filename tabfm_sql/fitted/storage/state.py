@@ -46,7 +46,8 @@ class StateWriter:
         except NotStorableError as error:
             raise OnlyPickleError(
                 f"Model {quote_text(fitted.name)} could be stored only as a pickle, which would "
-                "let a table run code. Write distill := true to store a student of it."
+                f"let a table run code: {error} has no other form. Write distill := true to store "
+                "a student of it."
             ) from error
 
     def to_bytes(self) -> bytes:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.data.inputs import Inputs, TrainingSet
@@ -19,6 +20,7 @@ from tabfm_sql.models.distillation.student import Student
 from tabfm_sql.models.distillation.training import train
 from tabfm_sql.models.distillation.transfer import RowMaker
 from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.progress import set_stage
 
 # For a context of USUAL_ROWS. The effort grows with the root of the rows, within EFFORTS.
@@ -45,6 +47,8 @@ SIZES = (
     Size(256, (255, 127), 6000, 0.1),
 )
 WORTH_GROWING = 0.8  # a larger student is kept if it leaves less than this share of the gap
+
+_one_at_a_time = ProcessLock()
 
 
 class Distillation(NamedTuple):
@@ -140,7 +144,9 @@ def _train(
     x = np.vstack([part @ matrix for part in parts], dtype=np.float32)
     y = (answers if target.is_classification else target.scaler.transform(answers)).astype(x.dtype)
     steps = round(size.steps * max(effort, np.sqrt(effort)))
-    first, *others = train(np.ascontiguousarray(x), y, size.hidden, steps, rng)
+    # On products this small, more threads would mostly spin. The limit holds for the whole process.
+    with _one_at_a_time, threadpool_limits(1, "blas"):
+        first, *others = train(np.ascontiguousarray(x), y, size.hidden, steps, rng)
     *hidden, last = (layer.T for layer in (matrix @ first, *others))
     layers: list[Singles] = [
         *(np.vstack([each, np.eye(1, each.shape[1], each.shape[1] - 1)]) for each in hidden),
