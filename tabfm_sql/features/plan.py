@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
-from tabfm_sql.data.arrays import Flags, Floats
+from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.data.frame import Column, ColumnKey, Frame
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.splits import Splitter
@@ -120,7 +121,8 @@ class ColumnPlan:
                 len(first) > 0 and beats_chance(estimates[first], targets[first])
                 for _, estimates in found
             ]
-        return TrainingSet(self._inputs(plain, found), target, splitter)
+        inputs = self._inputs(plain, found)
+        return TrainingSet(replace(inputs, x=np.ascontiguousarray(inputs.x)), target, splitter)
 
     def layout(self) -> list[tuple[ColumnKey, int]]:
         """For each column of the inputs: the column that it comes from, and which part it is."""
@@ -134,6 +136,13 @@ class ColumnPlan:
         """The column that each of the inputs' target encodings comes from."""
         return [key for key, _ in self._encodings]
 
+    def owners(self) -> tuple[Ints, Ints]:
+        """Which of ``names`` each column of the inputs comes from, and each target encoding."""
+        feature = {fold(name): at for at, name in enumerate(self.names)}
+        of_columns = [feature[str(key[0])] for key, _ in self.layout()]
+        of_encodings = [feature[str(key[0])] for key in self.encoding_keys()]
+        return np.array(of_columns, int), np.array(of_encodings, int)
+
     def __call__(self, frame: Frame) -> Inputs:
         found = [read(frame.columns[key]) for key, read in self._encodings]
         return self._inputs(self.plain(frame), found)
@@ -141,7 +150,7 @@ class ColumnPlan:
     def plain(self, frame: Frame) -> Floats:
         """The first ``plain_width`` columns of the inputs, which owe nothing to the label."""
         blocks = [encode(frame.columns[key]) for key, encode in self._encoders]
-        return np.hstack([np.empty((frame.rows, 0)), *blocks])
+        return _side_by_side([np.empty((frame.rows, 0)), *blocks])
 
     def plain_part(self, inputs: Inputs) -> Floats:
         """What `plain` gives, for rows that are already encoded."""
@@ -149,9 +158,7 @@ class ColumnPlan:
 
     def mix(self, first: Inputs, second: Inputs, from_first: Flags) -> Inputs:
         """Rows that take each of ``names`` from one side: ``from_first`` is [rows or 1, names]."""
-        feature = {fold(name): at for at, name in enumerate(self.names)}
-        of_columns = np.array([feature[str(key[0])] for key, _ in self.layout()], int)
-        owners = (feature[str(key[0])] for key in self.encoding_keys())
+        of_columns, owners = self.owners()
         sides = zip(owners, first.encodings, second.encodings, strict=True)
         return Inputs(
             np.where(from_first[:, of_columns], first.x, second.x),
@@ -160,8 +167,14 @@ class ColumnPlan:
         )
 
     def _inputs(self, plain: Floats, found: list[tuple[Floats, Floats]]) -> Inputs:
-        x = np.hstack([plain, *(beside for beside, _ in found)])
+        x = _side_by_side([plain, *(beside for beside, _ in found)]) if found else plain
         estimates = (
             part * trusted for (_, part), trusted in zip(found, self._trusted, strict=True)
         )
         return Inputs(x, np.arange(x.shape[1]) < self._categories, tuple(estimates))
+
+
+def _side_by_side(blocks: list[Floats]) -> Floats:
+    """As `hstack`, but column-major, which is several times as fast to fill."""
+    out = np.empty((sum(block.shape[1] for block in blocks), len(blocks[0])))
+    return np.concatenate([block.T for block in blocks], out=out).T

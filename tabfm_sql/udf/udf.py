@@ -15,10 +15,15 @@ import pyarrow as pa
 
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime.fork import ProcessLock
-from tabfm_sql.runtime.watch import watched
+from tabfm_sql.runtime.watch import watched, watched_unless_brief
 
-_ARROW_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_SQL_TYPES = {str: "VARCHAR", bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE"}
+_TYPES = {
+    str: (pa.string(), "VARCHAR"),
+    bool: (pa.bool_(), "BOOLEAN"),
+    int: (pa.int64(), "BIGINT"),
+    float: (pa.float64(), "DOUBLE"),
+    bytes: (pa.binary(), "BLOB"),
+}
 _OUT_OF_MEMORY = (
     "The call ran out of memory. Lower max_context, n_ensembles or cache_size, or pass fewer rows "
     "or columns."
@@ -33,14 +38,14 @@ def arrow_type(declared: Any) -> pa.DataType:
     """Of a type as functions.py writes it."""
     if isinstance(declared, dict):
         return pa.struct({name: arrow_type(part) for name, part in declared.items()})
-    return pa.list_(arrow_type(*declared)) if isinstance(declared, list) else _ARROW_TYPES[declared]
+    return pa.list_(arrow_type(*declared)) if isinstance(declared, list) else _TYPES[declared][0]
 
 
-def _sql_type(declared: Any) -> str:
+def sql_type(declared: Any) -> str:
     if isinstance(declared, dict):
-        parts = (f'"{name}" {_sql_type(part)}' for name, part in declared.items())
+        parts = (f'"{name}" {sql_type(part)}' for name, part in declared.items())
         return f"STRUCT({', '.join(parts)})"
-    return _sql_type(*declared) + "[]" if isinstance(declared, list) else _SQL_TYPES[declared]
+    return sql_type(*declared) + "[]" if isinstance(declared, list) else _TYPES[declared][1]
 
 
 def _whole(chunked: pa.ChunkedArray) -> pa.Array:
@@ -54,10 +59,11 @@ class Udf:
     returns: Any  # a type as functions.py writes it
     volatile: bool = True
     watched: bool = True  # off for one that is always brief, and called too often to pay for that
+    is_batch: bool = False  # whether it scores query rows, with the handle in its first argument
 
     @property
     def sql_return_type(self) -> str:
-        return _sql_type({"error": str, "value": self.returns})
+        return sql_type({"error": str, "value": self.returns})
 
     @cached_property
     def _value_type(self) -> pa.DataType:
@@ -84,7 +90,9 @@ class Udf:
 
         try:
             # A UDF that is not volatile is called as a statement is bound.
-            if self.watched:
+            if self.is_batch:
+                value = watched_unless_brief(work, arrays[0][0].as_py())
+            elif self.watched:
                 value = watched(work, new_statement=not self.volatile)
             else:
                 with _one_brief_call:
