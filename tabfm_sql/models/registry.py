@@ -16,6 +16,7 @@ from tabfm_sql.models.auto.model import Auto
 from tabfm_sql.models.base import Model
 from tabfm_sql.models.classical.linear import LINEAR
 from tabfm_sql.models.classical.trees import CATBOOST, LIGHTGBM, XGBOOST
+from tabfm_sql.models.neural.model import DEEP_MODELS
 from tabfm_sql.models.tabfm.model import TabFMModel
 from tabfm_sql.models.tabfm.sources import TABFM_LICENSE, Folder, HubRepo, Source
 from tabfm_sql.names import quote_text, suggest
@@ -59,7 +60,7 @@ NAMED: dict[str, Model] = {
     "auto": Auto(replace(MINI, is_ours=False)),
     "tabfm": TABFM_1_1,
     **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABFM_ENSEMBLE, TABPFN, TABICL)},
-    **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR)},
+    **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR, *DEEP_MODELS)},
 }
 
 
