@@ -34,5 +34,5 @@ def test_each_learns_repeats_and_ignores_batch_mates(
     np.testing.assert_allclose(alone, found[:1], rtol=1e-5, atol=1e-5)
     empty_cache()
     torch.rand(1, device="cuda")  # moves the global generator
-    again = predict(con, "FROM context ORDER BY x2", model=model, n_ensembles=1)
+    again = predict(con, "FROM context ORDER BY x0", model=model, n_ensembles=1)
     np.testing.assert_array_equal(again, found)
