@@ -1,4 +1,4 @@
-"""TabPFN and TabICL, on small random checkpoints that their own packages make."""
+"""TabPFN, TabICL and Kumo-Tabular, on small random checkpoints that their own packages make."""
 
 import os
 import socket
@@ -6,6 +6,7 @@ from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import call, make_tables, predict, refused
@@ -14,10 +15,18 @@ from test_hub import hub  # noqa: F401
 
 from tabfm_sql import cli
 from tabfm_sql.models import estimator
-from tabfm_sql.models.adapters.packaged import TABICL, TABPFN
+from tabfm_sql.models.adapters.packaged import KUMO, KUMO_SMALL, TABICL, TABPFN
+from testkit.calls import store
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 EXACT = {"n_ensembles": 2, "precision": "fp32"}
+TINY_KUMO = {
+    "cell_channels": 32,
+    "icl_channels": 128,
+    "num_embedding_layers": 1,
+    "num_icl_layers": 2,
+    "num_inducing_points": 4,
+}
 
 
 def randomised(network):
@@ -59,14 +68,31 @@ def write_tabpfn(folder, classes=10):
     save_as_safetensors(checkpoint, folder / TABPFN.classifier)
 
 
+def write_kumo(folder, model, size):
+    """With the tensors' names in the published files, which the package changes as it loads."""
+    from sdm.models import KumoTabular
+
+    networks = KumoTabular(size=size, pretrained=False).models
+    (folder / size).mkdir()
+    for task, file in (("classification", model.classifier), ("regression", model.regressor)):
+        state = randomised(networks[task])
+        old = {key.replace(".query_scaling.", ".sdpa.query_scaling."): state[key] for key in state}
+        torch.save(old, folder / file)
+
+
 @pytest.fixture(scope="module")
 def checkpoints(tmp_path_factory):
+    from sdm.models.kumo.tabular.model import MODEL_KWARGS
+
     folder = tmp_path_factory.mktemp("packaged")
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(), pytest.MonkeyPatch.context() as patch:
         torch.manual_seed(0)
         write_tabicl(folder)
         write_tabpfn(folder)
-    return folder
+        for model, size in ((KUMO, "large"), (KUMO_SMALL, "small")):
+            patch.setitem(MODEL_KWARGS, size, MODEL_KWARGS[size] | TINY_KUMO)
+            write_kumo(folder, model, size)
+        yield folder
 
 
 @pytest.fixture
@@ -138,7 +164,7 @@ def test_tabpfn_gets_as_many_classes_as_its_checkpoint_takes_and_categories_as_s
 
 
 @pytest.mark.parametrize("classes", [0, 12])
-@pytest.mark.parametrize("model", ["tabpfn", "tabicl"])
+@pytest.mark.parametrize("model", ["tabpfn", "tabicl", "kumo", "kumo-small"])
 def test_once_pulled_they_predict_each_row_alone_with_no_connection_or_file(
     con, served, model, classes, monkeypatch, tmp_path
 ):
@@ -158,7 +184,7 @@ def test_once_pulled_they_predict_each_row_alone_with_no_connection_or_file(
     assert connections == [] and [*folder.iterdir()] == before
 
 
-@pytest.mark.parametrize("model", ["tabpfn", "tabicl"])
+@pytest.mark.parametrize("model", ["tabpfn", "tabicl", "kumo"])
 def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypatch, capsys):
     monkeypatch.setenv("TABFM_SQL_ACCEPT_LICENSE", "tabfm, tabpfn")
     sql = call("AI_PREDICT", model, "context", "query")
@@ -172,6 +198,37 @@ def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypa
     assert cli.main(["pull", model, "--again"]) == 0
     monkeypatch.setattr(estimator, "find_spec", lambda _: None)
     refused(con, sql, f"pip install 'tabfm-sql[{model}]'")
+
+
+@pytest.mark.parametrize("classes", [0, 3, 12])
+def test_kumo_gives_what_its_package_gives_for_a_data_frame(con, served, classes, monkeypatch):
+    import sdm
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(9, 3, 70), "shop": rng.choice([*"abcd"], 70)})
+    table.loc[[5, 66], "x"], table.loc[67, "shop"] = np.nan, "new"
+    table["label"] = [f"c{10 + at % classes}" for at in range(70)] if classes else rng.random(70)
+    context, query = table[:60], table[60:]
+    store(con, context=context, query=query)
+    found = predict(con, model="kumo-small", seed=7, **EXACT)
+
+    def tensor(frame):
+        return sdm.TableTensor.from_pandas(frame, sdm.infer_stypes(frame))
+
+    task = "classification" if classes else "regression"
+    file = KUMO_SMALL.paths[task]
+    monkeypatch.setattr("sdm.models.kumo.tabular.model.download_checkpoint", lambda **_: file)
+    sides = context[["x", "shop"]], context[["label"]], query[["x", "shop"]]
+    expected = sdm.models.KumoTabular(task, "small")(
+        *map(tensor, sides), num_estimators=2, generator=torch.Generator().manual_seed(7)
+    ).to_pandas()
+    expected = expected.sort_index(axis=1) if classes else expected.mean(axis=1)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_kumo_refuses_a_context_that_will_not_fit(con, served, monkeypatch):
+    monkeypatch.setattr("tabfm_sql.models.adapters.kumo.free_bytes", lambda _: 10**5)
+    refused(con, "AI_PREDICT('kumo', context, query)", "80 rows", "memory", "Lower max_context")
 
 
 def test_xgboost_is_named_only_to_those_who_have_none(con, monkeypatch):

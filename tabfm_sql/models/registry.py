@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.models.adapters.packaged import TABICL, TABPFN
+from tabfm_sql.models.adapters.packaged import KUMO, KUMO_SMALL, TABICL, TABPFN
 from tabfm_sql.models.adapters.registered import RegisteredModel
 from tabfm_sql.models.auto.model import Auto
 from tabfm_sql.models.base import Model
@@ -59,7 +59,8 @@ NAMED: dict[str, Model] = {
     "tabfm-mini": MINI,
     "auto": Auto(replace(MINI, is_ours=False)),
     "tabfm": TABFM_1_1,
-    **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABFM_ENSEMBLE, TABPFN, TABICL)},
+    **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABFM_ENSEMBLE)},
+    **{model.name: model for model in (TABPFN, TABICL, KUMO, KUMO_SMALL)},
     **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR, *DEEP_MODELS)},
 }
 

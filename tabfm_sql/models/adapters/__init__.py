@@ -1,1 +1,1 @@
-"""Other people's models: TabPFN, TabICL, and a user's own estimators."""
+"""Other people's models: TabPFN, TabICL, Kumo-Tabular, and a user's own estimators."""

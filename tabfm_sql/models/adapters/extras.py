@@ -1,4 +1,4 @@
-"""The optional packages of a model whose extra has another name than they do."""
+"""The optional packages that a model needs, and the extra that installs them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""TabPFN and TabICL, run by their own packages.
+"""TabPFN, TabICL and Kumo-Tabular, run by their own packages.
 
 The weights are downloaded first. Each estimator is handed that file, and opens no connection.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
@@ -17,9 +17,10 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Prediction, Target
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.limits import MAX_CLASSES
+from tabfm_sql.models.adapters.extras import Extra
 from tabfm_sql.models.adapters.tabpfn_hub import TabPFNRepository
 from tabfm_sql.models.base import Model, Predictor
-from tabfm_sql.models.estimator import EstimatorPredictor, is_installed, require_extra, small_seed
+from tabfm_sql.models.estimator import EstimatorPredictor, small_seed
 from tabfm_sql.models.hub import Repository
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.matrices import Native
@@ -30,6 +31,8 @@ from tabfm_sql.runtime.files import Stamp, file_sha256, file_stamp
 from tabfm_sql.runtime.fork import ProcessLock
 
 TABICL_HEAD_CLASSES = 10  # which its checkpoint tells apart in one pass
+# Kumo-Tabular tells 11 to 72 classes apart in eight passes, and needs another for each nine more.
+KUMO_CLASSES_AT_ONCE = 72
 
 
 class Weights(NamedTuple):
@@ -39,9 +42,10 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class PackagedModel(Model):
-    name: str  # also of its package
+    name: str
+    extra: Extra
     source: Repository
-    classifier: str  # the files; their names carry a date, and so pin the weights
+    classifier: str  # the files; a date in their names, or the source's revision, pins them
     regressor: str
     build: Callable[..., Any]
     max_classes: Callable[[Weights, str, bool], int]  # given the device, and whether it is fp32
@@ -49,16 +53,20 @@ class PackagedModel(Model):
     max_context: int = 10_000
 
     @property
-    def paths(self) -> dict[str, Path]:
+    def _folder(self) -> Path:
         """Not in the hub's cache, whose links lead to files without the suffix TabPFN goes by."""
-        folder = settings.home() / "weights" / self.name
+        return settings.home() / "weights" / self.name
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        folder = self._folder
         return {CLASSIFICATION: folder / self.classifier, REGRESSION: folder / self.regressor}
 
     def offline(self) -> PackagedModel:
         return replace(self, source=replace(self.source, may_download=False))
 
     def version(self, task: str) -> Hashable:
-        require_extra(self.name)
+        self.extra.require(self.name)
         self.source.check_license()
         return Weights(self.paths[task], file_stamp(self.paths[task]))
 
@@ -68,7 +76,7 @@ class PackagedModel(Model):
             "commercial_use": not self.source.restricted_as,
             "size_bytes": sum(file.stat().st_size for file in files if file) or None,
             "downloaded": all(files),
-            "installed": is_installed(self.name),
+            "installed": self.extra.is_installed,
         }
 
     def weights_sha256(self, task: str) -> str:
@@ -111,7 +119,7 @@ class PackagedModel(Model):
         path = self.paths[task]
         if again or not path.exists():
             with default_variables({} if may_prompt else {"TABPFN_NO_BROWSER": "1"}):
-                self.source.download(path.name, again, into=path.parent)
+                self.source.download(path.relative_to(self._folder).as_posix(), again, self._folder)
         try:  # both formats list their contents in a way that a cut file cannot satisfy
             with safe_open(path, "numpy") if path.suffix == ".safetensors" else ZipFile(path):
                 return Weights(path, file_stamp(path))
@@ -121,7 +129,7 @@ class PackagedModel(Model):
             ) from error
 
 
-# Both packages keep the state of a pass in the estimator, and one pass uses every core.
+# The packages keep the state of a pass in the estimator, and one pass uses every core.
 _one_pass_at_a_time = ProcessLock()
 
 
@@ -176,8 +184,32 @@ def _tabicl(weights: Weights, target: Target, read: Native, is_exact: bool, **sh
     )
 
 
+def _kumo(
+    size: str, weights: Weights, target: Target, read: Native, is_exact: bool, **shared: Any
+) -> Any:
+    from tabfm_sql.models.adapters.kumo import KumoEstimator, load
+
+    model = load(size, target.task, *weights, shared["device"])
+    return KumoEstimator(model, target, read, is_exact, **shared)
+
+
+def _kumo_of_size(name: str, size: str) -> PackagedModel:
+    return PackagedModel(
+        name,
+        Extra("kumo", ("sdm",)),
+        Repository("nvidia/Kumo-Tabular", "v1.0.1", known_as=name),
+        classifier=f"{size}/classifier.pt",
+        regressor=f"{size}/regressor.pt",
+        build=partial(_kumo, size),
+        max_classes=lambda *_: KUMO_CLASSES_AT_ONCE,
+        license="OpenMDW-1.1",
+    )
+
+
+KUMO, KUMO_SMALL = _kumo_of_size("kumo", "large"), _kumo_of_size("kumo-small", "small")
 TABPFN = PackagedModel(
     "tabpfn",
+    Extra("tabpfn", ("tabpfn",)),
     TabPFNRepository("Prior-Labs/tabpfn_3_5", "main", known_as="tabpfn", restricted_as="tabpfn"),
     classifier="tabpfn-v3.5-20260909.safetensors",
     regressor="tabpfn-v3.5-20260909.safetensors",
@@ -187,6 +219,7 @@ TABPFN = PackagedModel(
 )
 TABICL = PackagedModel(
     "tabicl",
+    Extra("tabicl", ("tabicl",)),
     Repository("jingang/TabICL", "main", known_as="tabicl"),
     classifier="tabicl-classifier-v2-20260212.ckpt",
     regressor="tabicl-regressor-v2-20260212.ckpt",
