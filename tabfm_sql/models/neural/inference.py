@@ -13,7 +13,7 @@ from tabfm_sql.runtime.cancellation import check_cancelled
 
 Weights = dict[str, np.ndarray]
 
-ROWS_AT_ONCE = 1024
+MIN_ROWS, MAX_ROWS, CELLS = 128, 1024, 100_000  # of one pass
 
 
 def weights_of(network: Network) -> Weights:
@@ -32,7 +32,7 @@ def rebuild(name: str, sizes: Sizes, weights: Weights, device: torch.device) -> 
 def run(network: Network, x: Tensor) -> Tensor:
     """The outputs of a network in evaluation mode, for which rows do not affect each other."""
     outputs = []
-    for rows in x.split(ROWS_AT_ONCE):
+    for rows in x.split(min(max(CELLS // x.shape[1], MIN_ROWS), MAX_ROWS)):
         check_cancelled()
         outputs.append(network(rows.to(network.head.weight.device)))
     return torch.cat(outputs)

@@ -26,7 +26,8 @@ from tabfm_sql.runtime.threads import parallel_map
 
 DEEP = Extra("deep", ("torch_frame", "rtdl_revisiting_models"))
 MAX_HELD_OUT_ROWS, MAX_FOLDS = 4000, 20
-MAX_REFERENCES = 128
+MAX_REFERENCES = 128  # the training rows that SAINT keeps
+HOST_BYTES_A_CELL, GPU_BYTES_A_CELL = 40, 8
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,18 @@ class NeuralModel(Model):
         """Each network stops early on a fold of its own, so together they learn from every row."""
         torch = import_torch()
         from tabfm_sql.models.neural.training import Trainer
-        from tabfm_sql.models.tabfm.loading import choose_device
+        from tabfm_sql.models.tabfm.loading import choose_device, free_bytes
 
         limit_this_thread()
-        memory.require(
-            5 * 8 * len(data) * data.inputs.width,
-            f"Training on {len(data):,} rows of {data.inputs.width:,} columns",
-            "Lower max_context, or use fewer features",
-        )
-        preprocessing, device = Preprocessing.fit(data.inputs), choose_device()
+        device, cells = choose_device(), len(data) * data.inputs.width
+        what = f"Training on {len(data):,} rows of {data.inputs.width:,} columns"
+        fix = "Lower max_context, or use fewer features"
+        memory.require(HOST_BYTES_A_CELL * cells, what, fix)
+        if device.type == "cuda":
+            memory.require_within(
+                free_bytes(device), GPU_BYTES_A_CELL * cells, what, fix, "CUDA memory"
+            )
+        preprocessing = Preprocessing.fit(data.inputs)
         sizes = _sizes(preprocessing, data)
         trainer = Trainer(self.name, sizes, preprocessing(data.inputs), data.target, device)
         splits = _splits(data, small_seed(options))
@@ -71,8 +75,10 @@ class NeuralModel(Model):
                 threads,
             )
         else:
-            # Every forward fold lacks the latest rows, so the last only says how long to train.
-            _, rounds = trainer.stop_early(splits[-1], seeds[0])
+            # Every forward fold lacks the latest rows, so they only say how long to train on all.
+            # It takes two, since a sudden change in one period would stop the training at once.
+            stopped = parallel_map(partial(trainer.stop_early, seed=seeds[0]), splits[-2:], threads)
+            rounds = max(rounds for _, rounds in stopped)
             members = parallel_map(partial(trainer.train_on_all, rounds), seeds, threads)
         weights = {key: np.stack([each[key] for each in members]) for key in members[0]}
         target = data.target
