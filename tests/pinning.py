@@ -36,6 +36,7 @@ ROWS = """
         ['late ', 'fine '][1 + (sin(range) > 0)::INT] || 'order ' || range AS remark,
         if(sin(range) + cos(range * 7) / 2 > 0, 'yes', 'no') AS answer,
         'kind ' || floor(2.49 * (sin(range) + 1))::INT AS kind,
+        'aisle ' || range % 35 AS aisle,
         exp(sin(range) + cos(range * 3) + cos(range * 7) / 9) + range / 50 AS amount
     FROM range(130)
 """
@@ -52,13 +53,20 @@ CASES = {
     "preset": ("tabfm-mini", "answer", FEW | {"ensemble": True, "n_ensembles": 2}),
     "auto_classes": ("auto", "answer", FEW),
     "auto_numbers": ("auto", "amount", FEW | {"max_context": 24}),
+    "auto_trees": ("auto", "kind", {"features": ["x", "shop"]}),
+    "auto_many_classes": ("auto", "aisle", {"features": ["x", "shop"], "group_by": []}),
+    "mlp": ("mlp", "answer", FEW | {"n_ensembles": 1}),
     "catboost": ("catboost", "answer", {"features": ["colour"]}),
     "lightgbm": ("lightgbm", "kind", FEW | {"coverage": 0.8, "calibrate": True}),
     "xgboost": ("xgboost", "amount", {"features": ["flag", "colour"], "partition_by": "tenant"}),
     "columns": (
         "linear",
         "answer",
-        {"exclude": ["kind", "amount", "readings"], "group_by": "customer", "explain": True},
+        {
+            "exclude": ["kind", "aisle", "amount", "readings"],
+            "group_by": "customer",
+            "explain": True,
+        },
     ),
     "intervals": ("linear", "amount", FEW | {"coverage": 0.8, "quantiles": [0.5]}),
     "student": ("auto", "amount", FEW | {"distill": True, "provenance": True}),
@@ -108,7 +116,7 @@ def main():
                     str(fitted),
                     f"{query} AS customer) FROM t WHERE id BETWEEN 116 AND 123",
                 )
-                with patch.dict(NAMED, models):
+                with patch.dict(NAMED, models), patch("tabfm_sql.models.auto.model.FEW_ROWS", 0):
                     con.sql(f"FROM {fit}").write_parquet(str(fitted), compression="zstd")
                 con.sql(f"FROM {score}").write_parquet(str(scored), compression="zstd")
 

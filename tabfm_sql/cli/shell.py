@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NoReturn
 
 from tabfm_sql.extension.build import LOCK_SQL, c_string, load_sql, script
+from tabfm_sql.udf.macros import NO_PROGRESS_BAR
 
 DUCKDB = str(files("duckdb_cli") / "duckdb")
 
@@ -24,7 +25,7 @@ _DEFERRED = {"init", "no-init", "safe", "unsigned"}
 def run_shell(arguments: list[str]) -> NoReturn:
     passed, deferred = _split(arguments)
     # The dot commands leave out the line "Loading resources from" our file.
-    init = f".startup_text version\n{load_sql()}.startup_text all\n"
+    init = f".startup_text version\n{load_sql()}{NO_PROGRESS_BAR}.startup_text all\n"
     if "unsigned" not in deferred:
         init += LOCK_SQL
     rc = deferred.get("init", os.path.expanduser("~/.duckdbrc"))

@@ -66,6 +66,9 @@ class Partitions:
         label = label_column(self.whole.frame, self.options.label_col, self.options.task)
         return choose_positive(label, self.whole.weight, self.options)
 
+    def size(self, key: Key) -> int:
+        return len(self._rows.get(key, ()))
+
     def pool(self, key: Key) -> Pool | None:
         """The labelled rows of one partition."""
         if key not in self._rows:

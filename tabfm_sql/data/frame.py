@@ -117,12 +117,14 @@ class Frame:
 
     def sha256(self) -> str:
         """A digest of the names, the types and the rows in any order."""
-        return self.take(self.order()).ordered_sha256()
+        return self.ordered_sha256(self.order())
 
-    def ordered_sha256(self) -> str:
-        """A digest of the names, the types and the rows in their present order."""
+    def ordered_sha256(self, order: np.ndarray | None = None) -> str:
+        """A digest of the names, the types and the rows in that order, or in their present one."""
         digest = hashlib.sha256()
         for column in self.columns.values():
+            if order is not None:  # one at a time, so that the rows are never held twice
+                column = replace(column, values=column.values.take(order))
             # What lies under a NULL, or outside a slice, is arbitrary.
             values = pa.concat_arrays([column.values.drop_null()])
             digest.update(repr((column.key, column.sql_type)).encode())

@@ -47,6 +47,9 @@ class Inputs:
         return any(np.ptp(part, axis=0).any() for part in self.encodings)
 
     def only(self, columns: Ints) -> Inputs:
+        """``columns`` are in rising order."""
+        if len(columns) == self.x.shape[1]:
+            return self
         return Inputs(self.x[:, columns], self.is_category[columns], self.encodings)
 
 

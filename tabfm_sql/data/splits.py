@@ -34,6 +34,8 @@ class Splitter:
     time: Floats | None = None
     known_at: Floats | None = None  # when each label became known; by default at its time
     weight: Floats | None = None  # how many rows each stands for, so that periods are equally large
+    # Groups that are dealt evenly to random folds, so that each keeps as many rows as it can.
+    spread: Ints | None = None
 
     @property
     def is_random(self) -> bool:
@@ -46,7 +48,8 @@ class Splitter:
     def split(self, target: Target, folds: int, seed: int) -> list[Split]:
         """For validation. Fewer than ``folds``, or none, where the rows are too few."""
         first, place = self.distinct_groups(len(target))
-        fold = _stratified_folds(target.values[first], folds, seed)[place]
+        strata = target.values if self.spread is None else self.spread
+        fold = _stratified_folds(strata[first], folds, seed)[place]
         if self.time is None:
             return _usable(_leave_out(fold == each) for each in range(folds))
         splits = []

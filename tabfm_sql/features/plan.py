@@ -16,7 +16,12 @@ from tabfm_sql.data.target import Target
 from tabfm_sql.errors import DataError, LimitError, NothingToLearnError, raise_together
 from tabfm_sql.features.encoders import Encoder
 from tabfm_sql.features.roles import LEFT_OUT, Role, choose_role
-from tabfm_sql.features.target_encoding import ENCODING_FOLDS, TargetEncoding, beats_chance
+from tabfm_sql.features.target_encoding import (
+    ENCODING_FOLDS,
+    TargetEncoding,
+    beats_chance,
+    net_of_covariates,
+)
 from tabfm_sql.limits import MAX_FEATURES
 from tabfm_sql.names import fold
 from tabfm_sql.options import Options, sql_value
@@ -86,7 +91,9 @@ def time_is_no_feature(
 
 
 class ColumnPlan:
-    def __init__(self, roles: dict[Column, Role]) -> None:
+    def __init__(self, roles: dict[Column, Role], key: Column | None = None) -> None:
+        """``key`` names each row's entity."""
+        self._key = key and key.key
         used = [(column, role) for column, role in roles.items() if role.name != LEFT_OUT]
         self.columns = [column.without_rows() for column, _ in used]
         ordered = {c.key: role for c, role in sorted(used, key=lambda u: _ORDER.get(u[1].name, 3))}
@@ -111,15 +118,20 @@ class ColumnPlan:
                 "Lower max_context, or exclude some of them",
             )
             splits, targets = splitter.cover(context.rows, ENCODING_FOLDS, seed), target.matrix()
+            encoded = []
             for key, encoding in self._encodings:
                 check_cancelled()
-                found.append(encoding.fit(context.columns[key], targets, splits))
+                column, own = context.columns[key], targets
+                if key == self._key and not target.is_classification:
+                    own = net_of_covariates(column, targets, plain[:, self._categories :])
+                encoded.append(own)
+                found.append(encoding.fit(column, own, splits))
             # The rows of a group agree by nature, so only one tested row of each is judged.
             tested = np.sort(np.concatenate([np.zeros(0, int), *(test for _, test in splits)]))
             first = tested[splitter.take(tested).distinct_groups(len(tested))[0]]
             self._trusted = [
-                len(first) > 0 and beats_chance(estimates[first], targets[first])
-                for _, estimates in found
+                len(first) > 0 and beats_chance(estimates[first], own[first])
+                for (_, estimates), own in zip(found, encoded, strict=True)
             ]
         inputs = self._inputs(plain, found)
         return TrainingSet(replace(inputs, x=np.ascontiguousarray(inputs.x)), target, splitter)

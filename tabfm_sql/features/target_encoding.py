@@ -7,11 +7,12 @@ the row's label, and the network would trust it far more than it deserves on new
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.arrays import Floats, Ints, Standardiser
 from tabfm_sql.data.frame import Column
 from tabfm_sql.data.splits import Split
 from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
@@ -21,6 +22,7 @@ from tabfm_sql.runtime.cancellation import check_cancelled
 
 ENCODING_FOLDS = 10
 SMOOTHING = 2.0  # rows' worth of the overall mean in each category's estimate
+ROWS_PER_COVARIATE = 10
 MAX_NGRAMS = 2048
 RIDGE_PENALTY = 0.5
 MAX_CHARACTERS = 1000
@@ -51,6 +53,21 @@ def beats_chance(estimates: Floats, targets: Floats) -> bool:
     """
     agreement = (estimates * (targets - targets.mean(0))).sum(1)
     return bool(agreement.sum() > 2 * np.sqrt(2 * np.square(agreement).sum()))
+
+
+def net_of_covariates(entities: Column, targets: Floats, numbers: Floats) -> Floats:
+    """The targets, less what a line in ``numbers`` explains of their differences within an entity.
+
+    A patient's few visits then show the patient's own level, whatever doses they happened to have.
+    """
+    _, entity = np.unique(CategoryReader(entities, min_rows=1)(entities), return_inverse=True)
+    sizes = np.bincount(entity)
+    if not 0 < numbers.shape[1] <= (len(entity) - len(sizes)) / ROWS_PER_COVARIATE:
+        return targets
+    z = Standardiser(numbers)(numbers, limit=4).astype(np.float64)
+    within = np.column_stack([c - (np.bincount(entity, c) / sizes)[entity] for c in z.T])
+    penalty = ROWS_PER_COVARIATE * np.eye(z.shape[1])
+    return targets - z @ np.linalg.solve(within.T @ within + penalty, within.T @ targets)
 
 
 class TargetStatistics:
@@ -130,31 +147,33 @@ def _clean(text: str) -> str:
 def _ridge(grams: Any, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
     """Weights from all rows, and each fold's estimates from the others.
 
-    The equations of a large training set are the whole's less the other rows' part, so that the
-    rows are not multiplied out once for each fold.
+    Leaving a few rows out has a closed form in the inverse for all rows, which spares a solve.
     """
-    from scipy.linalg import cho_factor, cho_solve
-
-    def solve(products: Any, right: Floats) -> Floats:
-        check_cancelled()
-        return np.asarray(cho_solve(cho_factor(products, check_finite=False), right))
+    from scipy.linalg import inv, solve  # slow to import
 
     rows, width = grams.shape
-    estimates = np.zeros_like(targets)
-    if rows < width:  # the same regression, with one unknown for each row
-        kernel = (grams @ grams.T).toarray() + RIDGE_PENALTY * np.eye(rows)
-        for train, test in splits:
-            weights = solve(kernel[np.ix_(train, train)], targets[train])
-            estimates[test] = kernel[np.ix_(test, train)] @ weights
-        return grams.T @ solve(kernel, targets), estimates
-    penalty = RIDGE_PENALTY * np.eye(width)
-    products = (grams.T @ grams).toarray() + penalty
+    is_dual = rows < width  # the same regression, with one unknown for each row
+    products = (grams @ grams.T if is_dual else grams.T @ grams).toarray()
+    products[np.diag_indices(len(products))] += RIDGE_PENALTY
+    inverse = inv(products, check_finite=False, assume_a="pos")
+    solution = inverse @ (targets if is_dual else grams.T @ targets)
+    estimates, fit = np.zeros_like(targets), partial(solve, check_finite=False, assume_a="pos")
     for train, test in splits:
-        own = grams[train]
-        if len(train) < rows / 2:
-            of_train = (own.T @ own).toarray() + penalty
+        check_cancelled()
+        out = np.setdiff1d(np.arange(rows), train)
+        if is_dual:
+            missed = fit(inverse[np.ix_(out, out)], solution[out])
+        elif len(out) < width:
+            left = grams[out]
+            kept = np.eye(len(out)) - left @ (left @ inverse).T
+            missed = fit(kept, targets[out] - left @ solution)
         else:
-            others = grams[np.setdiff1d(np.arange(rows), train)]
-            of_train = products - (others.T @ others).toarray()
-        estimates[test] = grams[test] @ solve(of_train, own.T @ targets[train])
-    return solve(products, grams.T @ targets), estimates
+            own, others = grams[train], grams[out]
+            if len(train) < len(out):
+                of_train = (own.T @ own).toarray() + RIDGE_PENALTY * np.eye(width)
+            else:
+                of_train = products - (others.T @ others).toarray()
+            estimates[test] = grams[test] @ fit(of_train, own.T @ targets[train])
+            continue
+        estimates[test] = targets[test] - missed[np.searchsorted(out, test)]
+    return grams.T @ solution if is_dual else solution, estimates

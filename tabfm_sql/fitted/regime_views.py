@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.data.inputs import TrainingSet, View
 from tabfm_sql.data.splits import subsample
 from tabfm_sql.data.trends import LinearFit
@@ -21,6 +21,7 @@ INDEPENDENT = 0.97
 # A clock that explains this share of the label is kept unless that does worse on later rows. Any
 # other is left out unless it does better.
 DECISIVE = 0.5
+IN_STEP = 0.6  # the correlation from which a part of a date says the same as the date
 
 
 def with_views(
@@ -45,9 +46,24 @@ def _views_of_time(structure: Structure, data: TrainingSet, plan: ColumnPlan) ->
     if not explained:
         return views
     views.insert(0 if explained > DECISIVE else 1, View("with the trend", ~is_clock | grows))
-    if (is_clock != grows).any():
-        views.append(View("with the calendar", np.ones(len(grows), bool)))
+    repeats = _repeating(data.inputs.x, is_clock & ~grows, grows)
+    if repeats.any():
+        views.append(View("with the calendar", ~is_clock | grows | repeats))
     return views
+
+
+def _repeating(x: Floats, is_part: Flags, grows: Flags) -> Flags:
+    """The parts of a date that have come round again.
+
+    The month of a single year rises with the date, and so would take a share of the trend, which it
+    would give back in January.
+    """
+    repeats = np.zeros(len(is_part), bool)
+    for column in np.flatnonzero(is_part):
+        date = x[:, np.flatnonzero(grows[:column])[-1]]
+        if np.ptp(x[:, column]) and np.ptp(date):
+            repeats[column] = np.corrcoef(x[:, column], date)[0, 1] < IN_STEP
+    return repeats
 
 
 def _views_of_entities(

@@ -107,16 +107,16 @@ class Structure:
         pool, groups = self._pool, self.groups if regime.is_new else None
         if pool.options.time_col:
             return Splitter(groups, pool.time, pool.known_at, pool.weight)
-        return (
-            Splitter(groups, self._time, None, pool.weight) if regime.is_later else Splitter(groups)
-        )
+        if regime.is_later:
+            return Splitter(groups, self._time, None, pool.weight)
+        return Splitter(groups, spread=None if regime.is_new else self.groups)
 
     def plan(self, regime: Regime) -> ColumnPlan:
         """A key says nothing about a new entity, unless it is made of words."""
         roles = self.roles
         if regime.is_new and self.key and roles[self.key].name != "text":
             roles = {column: role for column, role in roles.items() if column is not self.key}
-        return ColumnPlan(roles)
+        return ColumnPlan(roles, self.key)
 
     def find_leaks(self, plan: ColumnPlan, data: TrainingSet) -> dict[ColumnKey, bool]:
         """A group's key gives the label away only for known entities, which is no leak."""

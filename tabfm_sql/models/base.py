@@ -48,6 +48,7 @@ class Model(Shared, ABC):
     license: str | None
     max_context: int
     is_light = False  # whether several contexts cost so little that it has them by default
+    stacks_contexts = False  # whether small contexts gain by sharing passes of a network
     has_candidates = False  # whether its predictors have `scores`
     # Whether we answer for its predictions, and so keep them sound past the context's range.
     # Other people's models give what their own packages give.

@@ -15,14 +15,13 @@ from tabfm_sql.data.metrics import error_of
 from tabfm_sql.data.splits import FOLDS, Split, out_of_fold
 from tabfm_sql.models.base import Fit, Predictor
 from tabfm_sql.models.subset import SubsetPredictor
-from tabfm_sql.runtime.batching import together
+from tabfm_sql.runtime.batching import SMALL_ROWS, together
 from tabfm_sql.runtime.cancellation import check_cancelled
 
 SCORED_ROWS = 1500  # once this many are scored, the remaining folds are not
 MANY_CLASSES = 10  # with more, a row says more and a fold costs more, so half as many are enough
 MAX_FOLD_ROWS = 4000  # that are scored in one fold
 FORWARD_FOLDS = 4
-TOGETHER_ROWS = 300  # up to here, the folds share their passes of the network
 
 
 class Candidate(NamedTuple):
@@ -76,7 +75,7 @@ class CrossValidation:
         def fit_and_predict(train: Ints, test: Ints) -> Floats:
             return self._fit(fit, most, train).predict(self.data.inputs.take(test)).values
 
-        if len(self.data) > TOGETHER_ROWS:
+        if len(self.data) > SMALL_ROWS:
             return out_of_fold(self.scored, fit_and_predict)
         return np.vstack(together(lambda split: fit_and_predict(*split), self.scored))
 

@@ -10,6 +10,7 @@ from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.runtime import memory
 
 KNOTS = 256  # of a column's distribution, between which ranks are interpolated
+CELLS_AT_ONCE = 1 << 21
 
 
 class Native:
@@ -22,15 +23,27 @@ class Native:
         context = context.flat()
         self.is_category = context.is_category
         self.categories: list[int] = np.flatnonzero(self.is_category).tolist()
-        self._centre = np.where(self.is_category, 0, np.nanmedian(context.x, axis=0))
-        self._spread = np.where(self.is_category, 1, Standardiser(context.x).spread)
+        # Here and below, only a part at a time, since a pool may fill much of the memory.
+        parts = [context.x[:, some] for some in _slices(context.x.shape[1], len(context.x))]
+        centre = np.concatenate([[], *(np.nanmedian(part, axis=0) for part in parts)])
+        spread = np.concatenate([[], *(Standardiser(part).spread for part in parts)])
+        self._centre = np.where(self.is_category, 0, centre)
+        self._spread = np.where(self.is_category, 1, spread)
 
     def __call__(self, inputs: Inputs) -> NDArray[np.float32]:
-        with np.errstate(over="ignore"):
-            z = (inputs.flat().x - self._centre) / self._spread
-        x = z.clip(-1e6, 1e6, out=z).astype(np.float32)
+        given = inputs.flat().x
+        x = np.empty_like(given, np.float32)
+        for rows in _slices(*given.shape):
+            with np.errstate(over="ignore"):
+                z = (given[rows] - self._centre) / self._spread
+            x[rows] = z.clip(-1e6, 1e6, out=z)
         x[(x < 0) & self.is_category] = np.nan
         return x
+
+
+def _slices(count: int, cells_each: int) -> list[slice]:
+    step = max(CELLS_AT_ONCE // max(cells_each, 1), 1)
+    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 class Dense:

@@ -17,6 +17,11 @@ def class_shares(whole: Target, rows: Ints, weight: Floats) -> Floats:
     return np.where(held > 0, held / held.sum(), overall / (2 * len(rows)))
 
 
+def _is_all(whole: TrainingSet, rows: Ints, classes: Ints | None) -> bool:
+    has_every_class = classes is None or len(classes) == whole.target.outputs
+    return has_every_class and np.array_equal(rows, np.arange(len(whole)))
+
+
 class SubsetPredictor(Predictor):
     """Predicts all the classes of ``whole``, as if they came in the given ``shares``.
 
@@ -35,7 +40,7 @@ class SubsetPredictor(Predictor):
         self._classes = None
         if whole.target.is_classification:
             self._classes = np.unique(whole.target.values[rows])
-        data = whole.take(rows, self._classes)
+        data = whole if _is_all(whole, rows, self._classes) else whole.take(rows, self._classes)
         self._columns, self._mean = data.inputs.varying(), data.target.mean()
         if columns is not None:
             self._columns = np.intersect1d(self._columns, columns)

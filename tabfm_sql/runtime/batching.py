@@ -21,6 +21,7 @@ from tabfm_sql.runtime.threads import WORKERS
 T = TypeVar("T")
 
 JOBS_AT_ONCE = 64
+SMALL_ROWS = 256  # with more, a context fills a pass of the network by itself
 _thread = threading.local()
 
 

@@ -12,7 +12,7 @@ from tabfm_sql.tasks.scoring import Scoring
 
 
 def run(table: FittedTable, query: Schema) -> ScoreBatch:
-    scoring = Scoring(table.partitions, table.__getitem__, query)
+    scoring = Scoring(table.partitions, table.__getitem__, query, table.is_small)
     if isinstance(only := table[()], StoredPartition):  # it is checked even if the query is empty
         scoring.columns_to_read(only.routing)
     if notice := license_notice(table.rows):

@@ -24,6 +24,7 @@ from tabfm_sql.features.leaks import leak_warning
 from tabfm_sql.fitted.model import FittedModel
 from tabfm_sql.fitted.routing import Regime, Routing
 from tabfm_sql.names import quote_name, quote_text, suggest
+from tabfm_sql.runtime.batching import together
 from tabfm_sql.runtime.progress import add_rows, notify
 from tabfm_sql.runtime.threads import parallel_map
 from tabfm_sql.tasks.call import ReadBatch, Row
@@ -48,13 +49,16 @@ class Scoring:
         partitions: Partitions,
         model_of: Callable[[Key], PartitionModel | str | None],
         query: Schema,
+        is_small: Callable[[Key], bool],
         duckdb_version: str | None = None,
     ) -> None:
         """In place of a model, ``model_of`` may give the reason why a partition has none.
 
+        ``is_small`` says whether a partition has a network's context that may share its passes.
         ``duckdb_version`` is given where the models are fitted now, and not read from a table.
         """
         self._partitions, self._model_of, self._query = partitions, model_of, query
+        self._is_small = is_small
         self._of_this_fit = {"duckdb_version": duckdb_version} if duckdb_version else {}
         self._settled: set[Hashable] = set()  # the topics on which there is no more to say
         self._columns = WeakKeyDictionary[Routing, list[Column]]()
@@ -85,8 +89,11 @@ class Scoring:
             add_rows(len(rows))
             return scored
 
-        threads = PARTITIONS_AT_ONCE if len(routes) > 1 and settings.cluster() else 1
-        return chain.from_iterable(parallel_map(score_partition, list(routes), threads))
+        if len(routes) > 1 and settings.cluster():
+            return chain.from_iterable(parallel_map(score_partition, [*routes], PARTITIONS_AT_ONCE))
+        small = {key: None for key in routes if self._is_small(key)}
+        alone = [score_partition(key) for key in routes if key not in small]
+        return chain(*alone, *together(score_partition, [*small]))
 
     def columns_to_read(self, routing: Routing) -> list[Column]:
         """Refuses a query that lacks one of them."""

@@ -15,7 +15,7 @@ import pyarrow as pa
 from tabfm_sql.runtime import cancellation, ctrl_c
 from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.udf import access, handles
-from tabfm_sql.udf.macros import AI_IS_TAKEN, bigquery_sql, macro_sql, new_caller
+from tabfm_sql.udf.macros import AI_IS_TAKEN, NO_PROGRESS_BAR, bigquery_sql, macro_sql, new_caller
 from tabfm_sql.udf.registry import UDFS
 from tabfm_sql.udf.udf import Udf
 
@@ -64,7 +64,10 @@ class Connection(duckdb.DuckDBPyConnection):
 
 
 def connect(*args: Any, **kwargs: Any) -> duckdb.DuckDBPyConnection:
-    return add_functions(duckdb.connect(*args, **kwargs))
+    con = add_functions(duckdb.connect(*args, **kwargs))
+    with suppress(duckdb.InvalidInputException):  # the configuration is locked
+        con.execute(NO_PROGRESS_BAR).fetchall()
+    return con
 
 
 def add_functions(con: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:

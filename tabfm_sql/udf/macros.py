@@ -18,6 +18,8 @@ DEFAULTS = {o.name: UNSET if o.metadata["refuses_null"] else o.default for o in 
 CLI_CALLER = "cli"  # a CLI has one connection at a time, so one name serves for all
 # Has a row if the user has a database or a schema named ai. Ours is hidden, and is not listed.
 AI_IS_TAKEN = "FROM duckdb_schemas() WHERE 'ai' IN (lower(database_name), lower(schema_name))"
+# DuckDB estimates the time left from the rows that it has scanned, which says nothing of a model's.
+NO_PROGRESS_BAR = "SET enable_progress_bar = false;\n"
 
 
 def macro_sql(caller: str) -> str:

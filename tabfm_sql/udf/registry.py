@@ -19,6 +19,7 @@ UDFS = (
     Udf("tabfm_plan_csv", "csv_sql.plan", str, volatile=False),
     Udf("tabfm_stream", "context_stream.start", int),
     Udf("tabfm_admit", "context_stream.admit", float, watched=False),
+    Udf("tabfm_hold", "context_stream.hold", bool, watched=False),
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
     Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),

@@ -24,6 +24,7 @@ from tabfm_sql.fitted.storage.weights import Pretrained, Weights
 from tabfm_sql.limits import MAX_FITTED_BYTES
 from tabfm_sql.models.base import Model
 from tabfm_sql.options import Options
+from tabfm_sql.runtime.batching import SMALL_ROWS
 from tabfm_sql.runtime.cache import FITTED_MODELS
 from tabfm_sql.runtime.memory import show_bytes
 from tabfm_sql.version import __version__
@@ -84,6 +85,11 @@ class FittedTable:
         places = self.partitions.route(Frame(shared["keys"], len(self.rows)))
         self._row_of = {key: self.rows[at[0]] for key, at in places.items()}
         self._where = settings.device(), settings.cluster()
+
+    def is_small(self, key: Key) -> bool:
+        """Whether the partition's model is a few rows, which a network has yet to read."""
+        row = self._row_of.get(key, {})
+        return bool(row.get("holds_context_rows") and row["rows"] <= SMALL_ROWS)
 
     def __getitem__(self, key: Key) -> StoredPartition | str | None:
         """For a partition that had nothing to learn from, the reason, or None if it had no rows."""

@@ -61,33 +61,35 @@ def try_trees(cv: CrossValidation, rivals: Collection[Candidate]) -> dict[str, C
     if RANDOMISED_ROWS < len(cv.data) <= BAGGED_ROWS:
         kinds["randomised trees"] = True
     read = Native(cv.data.inputs)
-    x = read(cv.data.inputs)
 
     def grow(randomised: bool) -> Candidate | None:
         if cv.data.target.outputs >= RACED_CLASSES and len(cv.scored) > 1:
             first = cv.first_fold()
             best = min(first.error(each.held_out[: len(first.rows)]) for each in rivals)
-            if first.error(_grow(first, read, x, randomised).held_out) > OUTRUN * best:
+            if first.error(_grow(first, read, randomised).held_out) > OUTRUN * best:
                 return None
-        return _grow(cv, read, x, randomised)
+        return _grow(cv, read, randomised)
 
-    has_room = _keeps_to_one_core(*x.shape) and os.environ.get("OMP_NUM_THREADS") != "1"
+    has_room = _keeps_to_one_core(len(cv.data), len(read.is_category))
+    has_room &= os.environ.get("OMP_NUM_THREADS") != "1"
     grown = parallel_map(grow, list(kinds.values()), 2 if has_room else 1)
     return {name: each for name, each in zip(kinds, grown, strict=True) if each}
 
 
-def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) -> Candidate:
+def _grow(cv: CrossValidation, read: Native, randomised: bool) -> Candidate:
     lightgbm, target = import_lightgbm(), cv.data.target
-    settings = _settings(len(x), x.shape[1], target.outputs, randomised) | {"seed": cv.seed}
+    settings = _settings(len(target), len(read.is_category), target.outputs, randomised) | {
+        "seed": cv.seed
+    }
     rounds = min(MAX_ROUNDS, MAX_TREES // settings["num_class"])
     data = lightgbm.Dataset(
-        x, target.scaled(), categorical_feature=read.categories, params=settings
-    )
+        read(cv.data.inputs), target.scaled(), categorical_feature=read.categories, params=settings
+    ).construct()  # which lets go of the matrix
     # The trees of forward folds have not seen the latest rows, so they cannot be kept.
-    is_bagged = len(x) <= BAGGED_ROWS and cv.data.splitter.time is None
+    is_bagged = len(target) <= BAGGED_ROWS and cv.data.splitter.time is None
     is_bagged &= target.outputs <= MANY_CLASSES or len(cv.scored) == len(cv.splits)
     # A gain far below what one row adds to the error is not worth more trees.
-    min_gain = max(1e-5, (0.1 if target.is_classification else 0.02) / len(x))
+    min_gain = max(1e-5, (0.1 if target.is_classification else 0.02) / len(target))
     stop = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=min_gain)
     folds = cv.splits if is_bagged else cv.splits[: len(cv.scored)]
     grown: Any = lightgbm.cv(
@@ -105,7 +107,7 @@ def _grow(cv: CrossValidation, read: Native, x: np.ndarray, randomised: bool) ->
         whole = lightgbm.train(settings, data, grown.best_iteration, callbacks=[stop_if_cancelled])
         return BoosterAverage([whole.model_to_string()], read, target)
 
-    return Candidate(np.vstack(held_out), refit, len(x))
+    return Candidate(np.vstack(held_out), refit, len(target))
 
 
 class BoosterAverage(Predictor):

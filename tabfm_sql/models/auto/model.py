@@ -39,6 +39,7 @@ class Auto(Model):
     name: str = "auto"
     license: str = "Apache-2.0"
     max_context: int = WHOLE_POOL
+    stacks_contexts = True
     has_candidates = True
     is_ours = True
 

@@ -25,7 +25,7 @@ from tabfm_sql.models.tabfm.ops import even_slices, smaller_tiles
 from tabfm_sql.models.tabfm.precision import has_fast_bf16
 from tabfm_sql.models.tabfm.stacking import encode_stacked, score_stacked, similar_lengths
 from tabfm_sql.runtime import memory
-from tabfm_sql.runtime.batching import batched, is_together
+from tabfm_sql.runtime.batching import SMALL_ROWS, batched, is_together
 from tabfm_sql.runtime.threads import on_device_thread
 
 T = TypeVar("T")
@@ -40,8 +40,7 @@ LIGHT_NUMBERS = 1 << 24
 # first number, and the others to a multiple of the second.
 FEW_ROWS, GPU_ROWS = 16, 128
 MAX_COMPACTED_BYTES = 1 << 26  # the tensors of a larger context leave few holes between them
-# Contexts and queries this small share their passes, padded by up to this factor.
-STACKED_ROWS, PADDING = 256, {"cpu": 1.1, "cuda": 4.0}
+PADDING = {"cpu": 1.1, "cuda": 4.0}  # small contexts that share a pass grow by up to this factor
 STACKS_PER_BATCH = 8  # a stack of that size stays in a CPU's cache
 HOST = torch.device("cpu")
 
@@ -98,7 +97,7 @@ class _Pass:
                 raise
             self._network, spills = resident(placement, least, self._what), True
         self.memories: list[Memory] = []
-        self._most_stacked = 0 if spills else min(STACKED_ROWS, self._batch_rows // 2 // members)
+        self._most_stacked = 0 if spills else min(SMALL_ROWS, self._batch_rows // 2 // members)
         self._is_small = rows <= self._most_stacked
         if self._is_small and is_together():
             self.memories = [batched(_Pass._encode_each, (self._network, width), (self, context))]

@@ -37,6 +37,7 @@ class TabFMModel(Model):
     ensemble: bool = False  # the default of the option of that name
     is_ours: bool = False
     backend: Backend = field(default_factory=LocalBackend)
+    stacks_contexts = True
 
     def check(self, options: Options) -> None:
         """It takes every option."""
