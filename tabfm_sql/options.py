@@ -15,6 +15,7 @@ from tabfm_sql.limits import MAX_MEMBERS, MAX_QUANTILES
 from tabfm_sql.names import fold, quote_text
 
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
+NO_LABEL = "(no label)"  # the label_col of a function that needs none
 MEMBERS, PRESET_MEMBERS = 4, 32
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
 
@@ -152,6 +153,9 @@ class Options:
     )
     categorical: tuple[str, ...] | None = _option(
         None, _names, "Columns to read as categories, such as numbers that are really codes"
+    )
+    columns: tuple[str, ...] | None = _option(
+        None, _names, "The only columns to fill, or to judge", affects_fit=False
     )
     task: str | None = _option(
         None,
@@ -303,7 +307,12 @@ class Options:
     @property
     def not_null(self) -> list[str]:
         """The columns that a context row needs a value in."""
-        return [self.label_col, *(self.partition_by or ()), *filter(None, [self.time_col])]
+        label = [self.label_col] if self.has_label else []
+        return [*label, *(self.partition_by or ()), *filter(None, [self.time_col])]
+
+    @property
+    def has_label(self) -> bool:
+        return self.label_col != NO_LABEL
 
     @property
     def not_features(self) -> list[str]:
@@ -317,7 +326,7 @@ class Options:
     @property
     def always_read(self) -> list[str]:
         """The context's columns that are needed whatever `features` and `exclude` say."""
-        return [*self.not_null, *(self.group_by or ())]
+        return [*self.not_null, *(self.group_by or ()), *(self.columns or ())]
 
     @property
     def is_as_of_a_number(self) -> bool:
@@ -336,7 +345,7 @@ class Options:
         for name in ("as_of", "horizon", "half_life"):
             if getattr(self, name) is not None and self.time_col is None:
                 raise ArgumentError(f"{name} needs time_col := '...', the column of times.")
-        for name in ("features", "partition_by"):
+        for name in ("features", "columns", "partition_by"):
             if getattr(self, name) == ():
                 raise ArgumentError(f"{name} is an empty list. Name some columns, or leave it out.")
         roles = {fold(self.label_col): "the label"}
@@ -348,6 +357,7 @@ class Options:
             roles[fold(name)] = "in partition_by"
         named = {
             "features": self.features,
+            "columns": self.columns,
             "group_by": self.group_by,
             "time_col": [self.time_col or ""],
         }

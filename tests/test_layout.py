@@ -12,6 +12,7 @@ from interfaces import ROOT, sql_blocks
 PACKAGE = ROOT / "tabfm_sql"
 LAYERS = [
     *("dbt", "cli", "__init__", "notebook", "demo", "extension", "reporting", "udf", "tasks"),
+    "cleaning",
     *("fitted", "cluster", "pretraining", "models", "context", "features", "data", "runtime"),
     *("options", "settings", "names", "limits", "errors", "version"),
 ]

@@ -33,7 +33,8 @@ class Partitions:
         self.whole, self.options = whole, whole.options
         self.key_columns = _key_columns(whole.frame, self.options.partition_by)
         self._rows = _rows_by_key(self.key_columns, len(whole))
-        if not self._rows or whole.frame.named(self.options.label_col)[0].is_empty:
+        label = whole.frame.named(self.options.label_col)
+        if self.options.has_label and (not self._rows or label[0].is_empty):
             raise self._no_rows()
 
     def each(self, work: Callable[[Key, Pool], Iterable[T]]) -> list[T]:
@@ -69,11 +70,15 @@ class Partitions:
     def size(self, key: Key) -> int:
         return len(self._rows.get(key, ()))
 
+    def rows(self, key: Key) -> Pool:
+        """All the rows of one partition, in the order that they came."""
+        return self.whole.take(self._rows[key]) if key else self.whole
+
     def pool(self, key: Key) -> Pool | None:
         """The labelled rows of one partition."""
         if key not in self._rows:
             return None
-        pool = (self.whole.take(self._rows[key]) if key else self.whole).labelled()
+        pool = self.rows(key).labelled()
         if pool is None and not key:
             raise self._no_rows()
         return pool

@@ -32,7 +32,7 @@ class Schema:
     def check_options(self, options: Options) -> None:
         """For a context: every name in an option is one of its columns."""
         label = options.label_col
-        if label not in self:
+        if options.has_label and label not in self:
             raise DataError(
                 f"The context has no column {quote_name(label)} to predict. Name it with "
                 f"label_col := '...'. {suggest(label, self.names)}{self._csv_hint()}"
@@ -41,6 +41,7 @@ class Schema:
             option: getattr(options, option) or ()
             for option in ("features", "exclude", "categorical", "partition_by", "group_by")
         }
+        named["columns"] = options.columns or ()
         for option, names in (named | {"time_col": filter(None, [options.time_col])}).items():
             for name in names:
                 if name not in self:

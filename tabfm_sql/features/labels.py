@@ -52,11 +52,17 @@ def label_column(frame: Frame, name: str, task: str | None) -> Column:
         read = infer_reader(column)
         parsed = (read if isinstance(read, NumberReader) else NumberReader("VARCHAR"))(column)
         return replace(column, kind=Kind.FRACTION, values=pa.array(parsed, from_pandas=True))
-    if column.kind is Kind.TEXT:
-        words = pc.ascii_lower(pc.utf8_trim_whitespace(column.values))
-        blank = pc.is_in(words, pa.array(["", *SHEET_ERRORS]))
-        column = replace(column, values=pc.if_else(blank, None, column.values))
+    column = blank_as_null(column)
     return _merge_lookalikes(column) if task is None and column.sql_type == "VARCHAR" else column
+
+
+def blank_as_null(column: Column) -> Column:
+    """An empty text, or a spreadsheet's error, is no category."""
+    if column.kind is not Kind.TEXT:
+        return column
+    words = pc.ascii_lower(pc.utf8_trim_whitespace(column.values))
+    blank = pc.is_in(words, pa.array(["", *SHEET_ERRORS]))
+    return replace(column, values=pc.if_else(blank, None, column.values))
 
 
 def _merge_lookalikes(label: Column) -> Column:

@@ -87,6 +87,10 @@ class Model(Shared, ABC):
         self.version(task or "classification")  # says so if its package is missing
         return ()
 
+    def for_every_column(self) -> Model:
+        """What its name stands for where each column of a table needs a model of its own."""
+        return self
+
     def offline(self) -> Self:
         """The same model, which refuses to download anything."""
         return self

@@ -30,7 +30,7 @@ def _arguments(request: Request, error: DataError, second: Schema | None) -> lis
     if second is not None:
         sides.append(_shared(request, fixes, second) if error.is_of_context else fixes)
     arguments = [
-        f"{name} := {_quoted(select)}"
+        f"{quote_name(name) if name == 'table' else name} := {_quoted(select)}"
         for name, source, own in zip(
             request.function.relations, request.sources, sides, strict=False
         )

@@ -115,8 +115,13 @@ def _listed(names: Iterable[str], form: str = "{}") -> str:
     return ", ".join(form.format(quote_name(name)) for name in sorted({*map(fold, names)}))
 
 
+def label_sql(options: Options) -> str:
+    """Without a label, a constant, which leaves every row usable and in one stratum."""
+    return quote_name(options.label_col) if options.has_label else "0::DOUBLE"
+
+
 def _is_usable(options: Options) -> str:
-    label = quote_name(options.label_col)
+    label = label_sql(options)
     tests = [f"{quote_name(name)} IS NOT NULL" for name in options.not_null]
     tests.append(f"tabfm_by_label({label}, true, NOT isnan({label}::DOUBLE), true)")
     if options.time_col:
@@ -187,7 +192,7 @@ def _hash_of_each_cell(options: Options) -> str:
 
 def _hashes(options: Options) -> str:
     keys, nothing, contents = options.partition_by or (), "0::UBIGINT", _contents(options)
-    label = quote_name(options.label_col)
+    label = label_sql(options)
     by_task = {CLASSIFICATION: f"hash({label})", REGRESSION: nothing}
     by_type = f"tabfm_by_label({label}, hash({label}), {nothing}, hash({label}))"
     return f"""{{

@@ -35,6 +35,8 @@ class Function:
     hidden_columns: tuple[str, ...] = ()  # which only the report reads
     # Then outputs.py names and types its columns after the label, or for a TABLE its `signature`.
     predicts_label: bool = False
+    # Then its one relation is both the context and the query, and label_col has no default.
+    is_unsupervised: bool = False
 
     @property
     def takes_model(self) -> bool:
@@ -212,6 +214,33 @@ FEATURES = Function(
         "role": str,
         "detail": str,
         "possible_leak": bool,
+    },
+)
+_CLEANING = (
+    *("columns", "features", "exclude", "categorical", "partition_by"),
+    *("n_ensembles", "precision", "seed", "max_context"),
+)
+IMPUTE = Function(
+    "AI_IMPUTE",
+    "impute",
+    Shape.QUERY_ROWS,
+    relations=("table",),
+    options=_CLEANING,
+    is_unsupervised=True,
+    columns={"imputed": [str], "cells": [str]},  # outputs.py puts each cell into its column
+)
+ANOMALIES = Function(
+    "AI_ANOMALIES",
+    "anomalies",
+    Shape.QUERY_ROWS,
+    relations=("table",),
+    options=_CLEANING,
+    is_unsupervised=True,
+    columns={
+        "anomaly_score": float,
+        "is_anomaly": bool,
+        "anomaly_column": str,
+        "expected_value": str,
     },
 )
 MODELS = Function(

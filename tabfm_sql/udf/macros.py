@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from tabfm_sql.names import quote_text
+from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.options import UNSET, Options, sql_value
 from tabfm_sql.udf.functions import FUNCTIONS, Function, Shape
 
@@ -55,7 +55,7 @@ def _public_macro(function: Function) -> str:
     defaults = (f'"{name}" := {sql_value(value)}' for name, value in optional.items())
     return Template(_read("public.sql")).substitute(
         name=function.name,
-        parameters=", ".join([*required, *defaults]),
+        parameters=", ".join([*map(quote_name, required), *defaults]),
         hidden=f"EXCLUDE ({', '.join(function.hidden_columns)})" if function.hidden_columns else "",
         model="model" if function.takes_model else "NULL",
         relations=_struct(function.relations),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.fitted.storage.codec import damaged
 from tabfm_sql.names import quote_name
-from tabfm_sql.udf.functions import PLAIN_COLUMNS, PLAIN_UDF, SCORE
+from tabfm_sql.udf.functions import IMPUTE, PLAIN_COLUMNS, PLAIN_UDF, SCORE
 from tabfm_sql.udf.parser import parse_type
 from tabfm_sql.udf.request import Request
 from tabfm_sql.udf.udf import sql_type
@@ -64,6 +64,26 @@ class DeclaredColumns:
 
     def udf(self) -> str:
         return self._request.function.udf
+
+    def passed(self, columns: str) -> str:
+        """The query's own ``columns``, given as a star expression, as they come out."""
+        return columns
+
+
+class ImputedColumns(DeclaredColumns):
+    """The UDF gives each row's filled cells as text, beside the names of their columns."""
+
+    def names(self) -> list[str]:
+        return ["imputed"]
+
+    def sql(self) -> str:
+        return f"{{imputed: coalesce({SCORED}.imputed, [])}}"
+
+    def passed(self, columns: str) -> str:
+        each = f"COLUMNS({columns})"
+        text = f"{SCORED}.cells[list_position({SCORED}.imputed, alias({each}))]"
+        typed = f"cast_to_type({text}, replace_type({each}, NULL, NULL::VARCHAR))"
+        return f"coalesce({typed}, {each}) AS '\\0'"
 
 
 class PredictionColumns(DeclaredColumns):
@@ -141,6 +161,8 @@ class PredictionColumns(DeclaredColumns):
 
 
 def outputs_of(request: Request) -> DeclaredColumns:
+    if request.function is IMPUTE:
+        return ImputedColumns(request)
     return (PredictionColumns if request.function.predicts_label else DeclaredColumns)(request)
 
 

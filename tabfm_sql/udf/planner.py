@@ -10,11 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.limits import MAX_TEST_ROWS
+from tabfm_sql.limits import MAX_TEST_ROWS, SAMPLE_ROWS
 from tabfm_sql.names import fold, quote_name, quote_text
-from tabfm_sql.options import UNSET, Options
+from tabfm_sql.options import NO_LABEL, UNSET, Options
 from tabfm_sql.udf.advice import advising
-from tabfm_sql.udf.context_sql import ContextSql, row_and_keys, schema_of, with_named_columns
+from tabfm_sql.udf.context_sql import ContextSql, label_sql, row_and_keys, schema_of, with_named_columns
 from tabfm_sql.udf.functions import PREDICT, Shape
 from tabfm_sql.udf.outputs import (
     ANCHOR,
@@ -45,10 +45,13 @@ def plan(
         request = replace(request, sources=[relation.source for relation in both])
         return score_sql(request, *(relation.sql() for relation in both))
     names = _model_names(model[0].as_py(), function.takes_several_models)
-    request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
+    given = ({"label_col": NO_LABEL} if function.is_unsupervised else {}) | _given(options)
+    request = Request(name[0].as_py(), names, Options.parse(given), caller[0].as_py())
     for each in request.models:
         each.check(request.options)
     request, (first, *second) = _read_relations(request, relations[0].as_py())
+    if function.is_unsupervised:
+        request, second = _with_bounded_sample(request), [first]
     context = ContextSql(request, first)
     if function.shape is Shape.QUERY_ROWS:
         return _query_rows_sql(context, *second)
@@ -74,6 +77,12 @@ def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request
     with advising(request):
         rows = context.sql()
     return request, [rows, *(relation.sql() for relation in relations[1:])]
+
+
+def _with_bounded_sample(request: Request) -> Request:
+    options = request.options
+    rows = options.max_context or min(request.models[0].max_context, SAMPLE_ROWS)
+    return replace(request, options=replace(options, max_context=rows, support="uniform"))
 
 
 def _given(options: pa.StructArray) -> dict[str, Any]:
@@ -130,7 +139,7 @@ def _table_sql(context: ContextSql, test_table: str | None = None) -> str:
 
 def _like_label(request: Request) -> str:
     """Only its type matters. Nothing can be cast to the type of a bare NULL."""
-    return f"replace_type(first({quote_name(request.options.label_col)}), NULL, NULL::VARCHAR)"
+    return f"replace_type(first({label_sql(request.options)}), NULL, NULL::VARCHAR)"
 
 
 def _context_rows_sql(context: ContextSql) -> str:
@@ -163,7 +172,7 @@ def _query_rows_sql(context: ContextSql, query: str) -> str:
     wanted = f"NOT {_is_among([*options.not_features, *(options.exclude or ()), key, number])}"
     if options.features:
         wanted += f" AND {_is_among(options.features)}"
-    wanted += f" OR {_is_among([anchor, *(options.group_by or ())])}"
+    wanted += f" OR {_is_among([anchor, *(options.group_by or ()), *(options.columns or ())])}"
     rows, in_order = f"SELECT *, NULL AS {anchor} FROM {query}", ""
     ours = [anchor, LABEL, SCORED]
     if options.partition_by:
@@ -180,7 +189,7 @@ def _query_rows_sql(context: ContextSql, query: str) -> str:
             SELECT tabfm_value({fit}) AS handle, {_like_label(request)} AS label
             FROM __tabfm_rows
         )
-        SELECT * EXCLUDE ({", ".join(map(quote_name, ours))}),
+        SELECT {outputs_of(request).passed(f"* EXCLUDE ({', '.join(map(quote_name, ours))})")},
             unnest({outputs_of(request).sql()})
         FROM (
             SELECT * EXCLUDE ({RESULT}), {CHECKED}, (SELECT label FROM __tabfm_fitted) AS {LABEL}

@@ -20,7 +20,7 @@ from tabfm_sql.models.matrices import Dense
 from tabfm_sql.runtime.cancellation import check_cancelled
 
 MAX_ROWS = 2500  # time grows with the cube
-TUNING_ROWS, TUNING_STEPS = 500, 25
+TUNING = (500, 25)  # the rows and the steps of the search for the length scales
 BATCH_ROWS = 1024
 # Priors on the logarithms of the common scale, the signal's variance and the noise's.
 PRIOR_MEAN, PRIOR_SD = np.array([-0.7, 0, -1]), np.array([1.4, 2, 2])
@@ -37,14 +37,16 @@ def try_gaussian_process(cv: CrossValidation, reads_encodings: bool = True) -> C
 class GaussianProcess(Predictor):
     """Matérn 3/2 on one-hot classes or a numeric target, with the likeliest length scales."""
 
-    def __init__(self, cv: CrossValidation, reads_encodings: bool) -> None:
+    def __init__(
+        self, cv: CrossValidation, reads_encodings: bool, tuning: tuple[int, int] = TUNING
+    ) -> None:
         self._reads_encodings = reads_encodings
         inputs, target, rows = self._own(cv.data.inputs), cv.data.target, cv.sample(MAX_ROWS)
         self._task, self._read = target.task, Dense(inputs)
         self._link = (_ClassLink if target.is_classification else _NumberLink)(target)
         x, y = self._read(inputs.take(rows)), self._link.outputs(target.take(rows))
-        some = np.searchsorted(rows, cv.sample(TUNING_ROWS, rows))
-        self._scales, self._signal, noise = _tune(x[some], y[some])
+        some = np.searchsorted(rows, cv.sample(tuning[0], rows))
+        self._scales, self._signal, noise = _tune(x[some], y[some], tuning[1])
         self._known = x * self._scales
         inverse, _ = _invert(self._covariance(self._known) + noise * np.eye(len(rows)))
         self._weights = inverse @ y
@@ -135,7 +137,7 @@ class _NumberLink:
         return np.exp(values.clip(max=self._max_log)) * self._correction if self._is_log else values
 
 
-def _tune(x: Floats, y: Floats) -> tuple[Floats, float, float]:
+def _tune(x: Floats, y: Floats, steps: int) -> tuple[Floats, float, float]:
     """Each column's scale, the signal's variance and the noise's."""
     from scipy.optimize import minimize  # slow to import
 
@@ -168,7 +170,7 @@ def _tune(x: Floats, y: Floats) -> tuple[Floats, float, float]:
         off = (logs - mean) / spread
         return value + off @ off / 2, np.r_[slope, COLUMN_STEP * by_column] + off / spread
 
-    limits = {"maxfun": TUNING_STEPS, "maxiter": TUNING_STEPS}
+    limits = {"maxfun": steps, "maxiter": steps}
     bounds = [(-6, 6)] * 3 + [(-9, 9)] * width
     best = minimize(loss, mean, jac=True, method="L-BFGS-B", bounds=bounds, options=limits)
     return settings(best.x)

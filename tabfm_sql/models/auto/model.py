@@ -15,6 +15,7 @@ from tabfm_sql.models.auto.boosting import BAGGED_ROWS, try_trees
 from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
 from tabfm_sql.models.auto.logistic import try_logistic
 from tabfm_sql.models.auto.naive_bayes import try_naive_bayes
+from tabfm_sql.models.auto.quick import QuickAuto
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.linear import try_linear
 from tabfm_sql.models.classical.trained import CLASSES_AT_ONCE
@@ -51,6 +52,9 @@ class Auto(Model):
 
     def describe(self) -> dict[str, object]:
         return self.network.describe()
+
+    def for_every_column(self) -> Model:
+        return QuickAuto()
 
     def on(self, backend: Any) -> Auto:
         return replace(self, network=self.network.on(backend))

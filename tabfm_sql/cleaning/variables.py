@@ -1,0 +1,239 @@
+"""A column as both a feature and a label: its cells as numbers, and numbers as cells again."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tabfm_sql.data.arrays import Flags, Floats
+from tabfm_sql.data.frame import Column, Kind
+from tabfm_sql.data.target import Target
+from tabfm_sql.features.encoders import DAY
+from tabfm_sql.features.labels import blank_as_null
+from tabfm_sql.features.readers import (
+    UNKNOWN,
+    CategoryReader,
+    InstantReader,
+    NumberReader,
+    counts_of,
+    map_distinct,
+)
+from tabfm_sql.features.roles import Role, is_id, is_key
+from tabfm_sql.features.text.spelling import means_missing
+from tabfm_sql.features.whole_numbers import is_named_like_amount, is_named_like_code
+
+KEY, FREE_TEXT = "a key", "free text"
+MOSTLY_UNIQUE = 0.7  # different values for each filled cell
+SENTENCE_SPACES = 5
+FEW_CODES, MIN_KEYS = 30, 20  # different whole numbers
+MAX_PLACES = 6
+SKEWED = 0.5
+
+
+class Variable(ABC):
+    def __init__(self, column: Column, identifies: str | None = None) -> None:
+        self.column = column.without_rows()
+        self.identifies = identifies  # KEY or FREE_TEXT, which are never predicted
+
+    @abstractmethod
+    def read(self, column: Column) -> Floats:
+        """NaN for a cell without a usable value."""
+
+    @abstractmethod
+    def write(self, values: Floats) -> pa.Array:
+        """As text that DuckDB casts to the column's type."""
+
+    @abstractmethod
+    def feature(self, column: Column, values: Floats) -> Column:
+        """What a model reads of cells that `read` has given these ``values``."""
+
+    def gaps(self, column: Column) -> Flags:
+        return np.asarray(blank_as_null(column).values.is_null())
+
+
+class Categorical(Variable):
+    """Its values are class codes, and UNKNOWN for a category that the sample does not have."""
+
+    def __init__(self, column: Column, identifies: str | None = None) -> None:
+        super().__init__(column, identifies)
+        column = blank_as_null(column)
+        self._read = CategoryReader(column, min_rows=1)
+        self.count = len(self._read.codes)
+        self._cells = replace(column, values=pa.array(self._read.codes.keys(), column.values.type))
+
+    def read(self, column: Column) -> Floats:
+        return np.where(self.gaps(column), np.nan, self._read(column))
+
+    def write(self, values: Floats) -> pa.Array:
+        return _as_text(replace(self._cells, values=self._cells.values.take(values.astype(int))))
+
+    def feature(self, column: Column, values: Floats) -> Column:
+        if self.identifies == FREE_TEXT:
+            return column
+        codes = pa.array(np.nan_to_num(values, nan=UNKNOWN).astype(int), mask=np.isnan(values))
+        return Column(column.path, "BIGINT", Kind.INTEGER, codes, column.sizes)
+
+
+class Numeric(Variable):
+    """Numbers, dates or durations, which may be written as text."""
+
+    def __init__(
+        self,
+        column: Column,
+        read: NumberReader | InstantReader,
+        takes_logs: bool,
+        identifies: str | None = None,
+    ) -> None:
+        """With ``takes_logs``, a column that is skewed as prices are is read on a log scale."""
+        super().__init__(column, identifies)
+        self._read, self.is_date = read, isinstance(read, InstantReader)
+        values = read(column)
+        filled = np.flatnonzero(~np.isnan(values))
+        distinct, first = np.unique(values[filled], return_index=True)
+        self._low, self._high = distinct[0], distinct[-1]
+        self.step, self._places = _grid(distinct)
+        # Text keeps its spelling, and very long numbers their digits, by copying the nearest cell.
+        self._copied: tuple[Floats, pa.Array] | None = None
+        if column.kind is Kind.TEXT or (isinstance(read, NumberReader) and read.origin):
+            cells = column.values.take(filled[first]).cast(pa.string())
+            self._copied = distinct[:-1] / 2 + distinct[1:] / 2, cells
+        self._log_unit = None
+        if takes_logs and not self.is_date:
+            self._log_unit = _log_unit(values[filled].clip(*fences(distinct)))
+        self._fences = fences(self.scaled(distinct))
+
+    def read(self, column: Column) -> Floats:
+        return self.scaled(self._read(column))
+
+    def scaled(self, values: Floats) -> Floats:
+        return values if self._log_unit is None else np.arcsinh(values / self._log_unit)
+
+    def unscaled(self, values: Floats) -> Floats:
+        return values if self._log_unit is None else np.sinh(values.clip(-700, 700)) * self._log_unit
+
+    def clipped(self, values: Floats) -> Floats:
+        """So that a model does not learn from a typing error such as 99999999."""
+        return values.clip(*self._fences)
+
+    def write(self, values: Floats) -> pa.Array:
+        """Within the range that the column has, and in its steps."""
+        values = self.unscaled(values).clip(self._low, self._high)
+        if self._copied:
+            borders, cells = self._copied
+            return cells.take(np.searchsorted(borders, values))
+        if self.step:
+            steps = np.round((values - self._low) / self.step)
+            values = np.round(self._low + steps * self.step, self._places) + 0.0
+        kind = Kind.FRACTION if self.column.kind is Kind.BOOLEAN else self.column.kind
+        return _as_text(replace(self.column, kind=kind, values=pa.array(values)))
+
+    def feature(self, column: Column, values: Floats) -> Column:
+        kind = Kind.INSTANT if self.is_date else Kind.FRACTION
+        cells = pa.array(self.clipped(values), from_pandas=True)
+        return Column(column.path, "DOUBLE", kind, cells, column.sizes)
+
+    def gaps(self, column: Column) -> Flags:
+        """A remark such as 'on request' has no value either, but it is not overwritten."""
+        if column.kind is Kind.TEXT:
+            return map_distinct(column.values, means_missing, null=1) == 1
+        return super().gaps(column)
+
+
+def variable_of(
+    column: Column, role: Role, rows: float, is_categorical: bool, takes_logs: bool
+) -> Variable:
+    """``column`` has some value, and is sampled from that many ``rows``."""
+    counts = counts_of(blank_as_null(column).values)
+    filled = sum(counts.values())
+    is_unique = len(counts) > max(2, MOSTLY_UNIQUE * filled)
+    if is_categorical:
+        return Categorical(column)
+    if is_key(column) or is_id(column):
+        return Categorical(column, KEY)
+    read = role.read
+    if not isinstance(read, NumberReader | InstantReader):
+        if column.sql_type != "VARCHAR" or not counts:
+            return Categorical(column)
+        spaces = pc.mean(pc.count_substring(column.values, " ")).as_py()
+        if is_unique:
+            return Categorical(column, FREE_TEXT if role.name == "text" or spaces else KEY)
+        return Categorical(column, FREE_TEXT if spaces >= SENTENCE_SPACES else None)
+    values = read(column)
+    distinct = np.unique(values[~np.isnan(values)])
+    if isinstance(read, NumberReader) and not read.is_duration:
+        if len(distinct) <= 2 and column.kind is not Kind.TEXT or read.context_type == "BOOLEAN":
+            return Categorical(column)
+        if not (distinct % 1).any() and column.kind is not Kind.TEXT:
+            if _are_codes(column, distinct, filled):
+                return Categorical(column, KEY if is_unique else None)
+            if len(distinct) == filled >= MIN_KEYS and np.ptp(distinct) < 1.1 * rows:
+                return Numeric(column, read, False, KEY)  # the rows are numbered
+    return Numeric(column, read, takes_logs)
+
+
+def fences(distinct: Floats) -> tuple[float, float]:
+    """Far outside the middle 96% of a column's different values, which are in order."""
+    ends = len(distinct) // 50 + (len(distinct) > 10)
+    low, high = distinct[ends], distinct[-1 - ends]
+    with np.errstate(over="ignore"):
+        return float(low - 2 * (high - low)), float(high + 2 * (high - low))
+
+
+def _are_codes(column: Column, distinct: Floats, filled: int) -> bool:
+    """Whole numbers such as accounts or HTTP statuses, between which no other number lies."""
+    if is_named_like_code(column):
+        return True
+    if is_named_like_amount(column) or len(distinct) > min(FEW_CODES, filled / 5):
+        return False
+    is_one_width = distinct[0] >= 100 and len({*np.log10(distinct).astype(int)}) == 1
+    return bool(is_one_width and np.ptp(distinct) > 3 * len(distinct) * _grid(distinct)[0])
+
+
+def _grid(distinct: Floats) -> tuple[float, int]:
+    """The step in which the values go, such as 0.01 or a day, and its decimal places; else 0."""
+    largest = np.abs(distinct).max()
+    for places in range(MAX_PLACES + 1):
+        if largest < 1e15 / 10**places and np.array_equal(distinct.round(places), distinct):
+            units = np.round(distinct * 10**places).astype(np.int64)
+            return int(np.gcd.reduce(np.diff(units))) / 10**places, places
+    return 0.0, 0
+
+
+def _log_unit(values: Floats) -> float | None:
+    """For asinh(value / unit), a logarithm that also takes zeros and negative numbers."""
+    positive = values[values > 0]
+    if np.mean(values < 0) > 0.02 or len(np.unique(positive)) < 3:
+        return None
+    unit = np.quantile(positive, 0.05) / (1 if np.mean(values == 0) > 0.02 else 4)
+    logs = np.arcsinh(positive / unit)
+    before, after = (Target.of_numbers(each).skewness for each in (positive, logs))
+    return float(unit) if before > max(SKEWED, abs(after)) else None
+
+
+def _as_text(column: Column) -> pa.Array:
+    values = column.values
+    if column.kind is Kind.BOOLEAN:
+        values = values.cast(pa.bool_())
+    elif column.kind is Kind.DURATION:
+        values = pa.array(map(_clock, values.to_pylist()), pa.string())
+    elif column.kind is Kind.INSTANT:
+        seconds = np.asarray(values)
+        if column.sql_type == "DATE":
+            values = pa.array((seconds // DAY).astype(np.int32), pa.date32())
+        else:
+            values = pa.array(seconds.round().astype(np.int64), pa.timestamp("s")).cast(pa.string())
+            if "ZONE" in column.sql_type or "TZ" in column.sql_type:
+                values = pc.binary_join_element_wise(values, "+00", "")
+    elif column.kind is Kind.INTEGER and pa.types.is_floating(values.type):
+        values = values.cast(pa.int64(), safe=False)
+    return values.cast(pa.string())
+
+
+def _clock(seconds: float) -> str:
+    """As both a TIME and an INTERVAL are written."""
+    minutes, second = divmod(int(abs(seconds)), 60)
+    return f"{'-' * (seconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
