@@ -24,17 +24,24 @@ _MOMENT_LITERAL = rf"{_NUMBER}|TIMESTAMP(TZ)? '[-+:. 0-9]+'|'{_ISO}'"
 _DURATION = r"( ?[0-9]{1,15} (microsecond|second|minute|hour|day|week|month|quarter|year)s?)+"
 
 
-def _name(value: Any) -> str:
-    if not isinstance(value, str) or not value:
-        raise ValueError("a column name, such as 'price'")
-    return value
+def _text(expected: str) -> Parser:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or not value:
+            raise ValueError(expected)
+        return value
+
+    return parse
 
 
-def _names(value: Any) -> tuple[str, ...]:
-    names = [value] if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
-        raise ValueError("a list of column names, such as ['age', 'city']")
-    return tuple(names)
+def _texts(expected: str) -> Parser:
+    def parse(value: Any) -> tuple[str, ...]:
+        return tuple(map(_text(expected), value if isinstance(value, list | tuple) else [value]))
+
+    return parse
+
+
+_name = _text("a column name, such as 'price'")
+_names = _texts("a list of column names, such as ['age', 'city']")
 
 
 def _one_of(*choices: str) -> Parser:
@@ -153,6 +160,11 @@ class Options:
     categorical: tuple[str, ...] | None = _option(
         None, _names, "Columns to read as categories, such as numbers that are really codes"
     )
+    text_model: str | None = _option(
+        None,
+        _text("a folder, or a model on the hub such as 'sentence-transformers/all-MiniLM-L6-v2'"),
+        "A [sentence-embedding model](inputs.md#free-text) for free text, on the hub or on disk",
+    )
     task: str | None = _option(
         None,
         _one_of("classification", "regression"),
@@ -170,6 +182,11 @@ class Options:
         _switch,
         "Use [Google's heavier preset](#the-ensemble-preset) on a TabFM checkpoint. "
         "Default: only for `'tabfm-ensemble'`",
+    )
+    candidates: tuple[str, ...] | None = _option(
+        None,
+        _texts("a list of models' names, such as ['tabfm-mini', 'catboost']"),
+        "[The models that `auto` tries](auto.md#your-own-candidates), in place of its own list",
     )
     seed: int = _option(42, _whole(0, 2**63 - 1), "Seeds the members and every other random choice")
     precision: str = _option(
@@ -336,9 +353,10 @@ class Options:
         for name in ("as_of", "horizon", "half_life"):
             if getattr(self, name) is not None and self.time_col is None:
                 raise ArgumentError(f"{name} needs time_col := '...', the column of times.")
-        for name in ("features", "partition_by"):
+        for name in ("features", "partition_by", "candidates"):
             if getattr(self, name) == ():
-                raise ArgumentError(f"{name} is an empty list. Name some columns, or leave it out.")
+                what = "models" if name == "candidates" else "columns"
+                raise ArgumentError(f"{name} is an empty list. Name some {what}, or leave it out.")
         roles = {fold(self.label_col): "the label"}
         for name in self.partition_by or ():
             if fold(name) in roles:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import call, predict
+from helpers import assert_same_rows, call, predict, refused
 
 from tabfm_sql.models.auto import boosting
 
@@ -127,3 +127,29 @@ def test_positive_amounts_stay_positive_and_a_few_rows_make_a_line(con):
     assert predict(con, growth, growth, "auto").min() >= 0
     line = "SELECT range AS x, 10.0 * range AS label FROM range(4)"
     np.testing.assert_allclose(predict(con, line, line, "auto"), [0, 10, 20, 30], atol=1.5)
+
+
+def test_candidates_take_the_place_of_autos_own(con, random_model):
+    context, query = rows(200, "(x0 * 6)::INT % 2 + x1"), rows(1, 0)
+    listed = [random_model, "XGBoost", "Gaussian Process", "xgboost"]
+    [choice] = choices(con, context, query, candidates=listed)
+    assert list(choice) == [random_model, "xgboost", "gaussian process"]
+    assert choice["xgboost"][1] > 0.5 > choice[random_model][1]
+    assert "tabfm-mini" in choices(con, context, query)[0]
+    con.execute(f"CREATE TABLE fitted AS FROM {call('AI_FIT', 'auto', context, candidates=listed)}")
+    predicted = call("AI_PREDICT", "auto", context, query, candidates=listed)
+    assert_same_rows(con, call("AI_SCORE", "fitted", query), predicted)
+
+
+@pytest.mark.parametrize(
+    ("model", "candidates", "words"),
+    [
+        ("linear", ["catboost"], "is for the model 'auto'"),
+        ("auto", ["auto"], "'boosted trees'"),
+        ("auto", ["catbost"], "catboost"),
+        ("auto", [], "Name some models"),
+        ("auto", ["linear", "tabfm-1.1"], "non-commercial"),
+    ],
+)
+def test_candidates_that_cannot_be_tried_are_refused(con, model, candidates, words):
+    refused(con, call("AI_PREDICT", model, rows(9, "x0"), rows(1, 0), candidates=candidates), words)

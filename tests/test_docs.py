@@ -37,7 +37,8 @@ ON_PENGUINS = {
     "README.md": ["count(*) = 11 AND bool_and((predicted_sex = 'female') = (female > 0.5))"],
     "docs/auto.md": [
         "count(*) = 86 AND avg((predicted_sex = sex)::INT) > 0.85",
-        "count(*) = 5 AND sum(weight) BETWEEN 0.8 AND 1.3 AND max(error) < ln(2)",
+        "count(*) = 4 AND sum(weight) BETWEEN 0.8 AND 1.3 AND max(error) < ln(2)",
+        "list(model) = ['tabfm-mini', 'catboost', 'gaussian process']",
     ],
     "docs/evaluation.md": [
         "bool_and(accuracy > 0.85 AND by_guessing < 0.55)",

@@ -11,7 +11,6 @@ import torch
 from helpers import call, make_tables, predict, refused
 from test_properties import LABELS, READABLE, table
 
-from tabfm_sql.models import estimator
 from tabfm_sql.models.neural import model as neural
 from tabfm_sql.models.neural import training
 from tabfm_sql.models.neural.predictor import NeuralPredictor
@@ -188,7 +187,9 @@ def test_too_little_memory_and_a_missing_package_are_explained(con, monkeypatch)
     sql = call("AI_PREDICT", "saint", "context", "query")
     monkeypatch.setattr(neural, "HOST_BYTES_A_CELL", memory.free_bytes())
     refused(con, sql, "Training on 80 rows", "Lower max_context")
-    monkeypatch.setattr(estimator, "find_spec", lambda name: None if "rtdl" in name else name)
+    monkeypatch.setattr(
+        "tabfm_sql.runtime.extras.find_spec", lambda name: None if "rtdl" in name else name
+    )
     refused(con, sql, "'saint'", "pip install 'tabfm-sql[deep]'")
     absent = con.sql("SELECT list(name) FROM AI_MODELS() WHERE NOT installed").fetchall()
     assert absent == [(MODELS,)]

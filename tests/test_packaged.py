@@ -14,7 +14,6 @@ from huggingface_hub import constants
 from test_hub import hub  # noqa: F401
 
 from tabfm_sql import cli
-from tabfm_sql.models import estimator
 from tabfm_sql.models.adapters.packaged import KUMO, KUMO_SMALL, TABICL, TABPFN
 from testkit.calls import store
 
@@ -196,7 +195,7 @@ def test_faults_are_refused_with_the_command_to_run(con, served, model, monkeypa
         file.truncate(9000)
     refused(con, sql, "damaged", f"pull {model} --again")
     assert cli.main(["pull", model, "--again"]) == 0
-    monkeypatch.setattr(estimator, "find_spec", lambda _: None)
+    monkeypatch.setattr("tabfm_sql.runtime.extras.find_spec", lambda _: None)
     refused(con, sql, f"pip install 'tabfm-sql[{model}]'")
 
 
@@ -233,7 +232,7 @@ def test_kumo_refuses_a_context_that_will_not_fit(con, served, monkeypatch):
 
 def test_xgboost_is_named_only_to_those_who_have_none(con, monkeypatch):
     make_tables(con)
-    monkeypatch.setattr(estimator, "find_spec", lambda _: None)
+    monkeypatch.setattr("tabfm_sql.runtime.extras.find_spec", lambda _: None)
     refused(con, "AI_PREDICT('xgboost', context, query)", "pip install 'xgboost")
 
 

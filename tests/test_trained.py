@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 import tabfm_sql
 from tabfm_sql import cli
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.models import estimator, registry
+from tabfm_sql.models import registry
 from tabfm_sql.models.classical import trees
 from tabfm_sql.runtime.cache import PREDICTORS
 
@@ -113,7 +113,9 @@ def test_training_stops_at_an_interrupt_and_caches_nothing(con, model, monkeypat
 def test_a_missing_package_gives_the_install_command(con, monkeypatch, capsys):
     make_tables(con)
     assert cli.main(["pull", "catboost"]) == 0 and "nothing to" in capsys.readouterr().err
-    monkeypatch.setattr(estimator, "find_spec", lambda name: None if name == "catboost" else name)
+    monkeypatch.setattr(
+        "tabfm_sql.runtime.extras.find_spec", lambda name: None if name == "catboost" else name
+    )
     refused(con, "AI_PREDICT('CatBoost', context, query)", "pip install 'tabfm-sql[catboost]'")
     assert con.sql("SELECT name FROM AI_MODELS() WHERE NOT installed").fetchall() == [("catboost",)]
 

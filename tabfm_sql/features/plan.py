@@ -37,7 +37,9 @@ def role_of(column: Column, options: Options) -> Role:
     def holds(names: Iterable[str] | None) -> bool:
         return any(fold(name) == column.key[0] for name in names or ())
 
-    return choose_role(column, holds(options.features), holds(options.categorical))
+    return choose_role(
+        column, holds(options.features), holds(options.categorical), options.text_model
+    )
 
 
 def check_width(count: int) -> None:

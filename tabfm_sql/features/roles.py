@@ -13,10 +13,12 @@ from tabfm_sql.errors import Fix
 from tabfm_sql.features import encoders
 from tabfm_sql.features.inference import infer_reader
 from tabfm_sql.features.readers import TEXTUAL, CategoryReader, InstantReader, NumberReader
-from tabfm_sql.features.target_encoding import NGrams, TargetEncoding, TargetStatistics
+from tabfm_sql.features.target_encoding import TargetEncoding, TargetStatistics
+from tabfm_sql.features.text_encoding import NGrams, Sentences
 from tabfm_sql.names import quote_text
 
 MAX_PLAIN_CATEGORIES = 64
+SENTENCE = 7  # words, on average, from which their order and choice say more than their spelling
 LEFT_OUT = "left out"
 
 _THINGS = "account|client|cust|customer|emp|employee|invoice|item|member|order|patient|product|user"
@@ -86,7 +88,7 @@ def entity_role(column: Column, role: Role) -> Role:
     return role
 
 
-def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
+def choose_role(column: Column, listed: bool, categorical: bool, text_model: str | None) -> Role:
     """``listed`` and ``categorical`` say that the options of those names hold the column."""
     if column.is_empty:
         return Role(LEFT_OUT, "NULL in every row")
@@ -110,7 +112,7 @@ def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
         varies = column.frozen_reader or pc.count_distinct(column.values).as_py() > 1
         reader = infer_reader(column) if varies and not is_enum else None
         if reader is None:
-            return _categories(column, may_be_text=column.kind is Kind.TEXT)
+            return _categories(column, column.kind is Kind.TEXT, text_model)
     elif column.kind is Kind.INSTANT:
         reader = InstantReader(column.sql_type)
     else:
@@ -139,7 +141,7 @@ def _quantity(column: Column, read: NumberReader | InstantReader) -> Role:
     return Role(encoder.role, ", ".join(notes), encoder, read=read)
 
 
-def _categories(column: Column, may_be_text: bool) -> Role:
+def _categories(column: Column, may_be_text: bool, text_model: str | None = None) -> Role:
     read = CategoryReader(column)
     detail = f"{read.seen:,} different values"
     rows = len(column.values) - column.values.null_count
@@ -149,7 +151,8 @@ def _categories(column: Column, may_be_text: bool) -> Role:
     if (many or mostly_unique) and read.codes:
         encodings.append(TargetStatistics(column))
     if may_be_text and (many or mostly_unique) and _has_words(column):
-        encodings.append(NGrams())
+        words = pc.mean(pc.list_value_length(pc.utf8_split_whitespace(column.values))).as_py()
+        encodings.append(Sentences(text_model) if text_model or words >= SENTENCE else NGrams())
     if encodings:
         return Role(encodings[-1].role, detail, encodings=encodings)
     if not read.codes:

@@ -7,26 +7,18 @@ the row's label, and the network would trust it far more than it deserves on new
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats, Ints, Standardiser
 from tabfm_sql.data.frame import Column
 from tabfm_sql.data.splits import Split
-from tabfm_sql.features.readers import CategoryReader, counts_of, map_distinct
-from tabfm_sql.features.text.spelling import plain
-from tabfm_sql.features.text.tfidf import TfIdf
-from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.features.readers import CategoryReader
 
 ENCODING_FOLDS = 10
 SMOOTHING = 2.0  # rows' worth of the overall mean in each category's estimate
 ROWS_PER_COVARIATE = 10
-MAX_NGRAMS = 2048
-RIDGE_PENALTY = 0.5
-MAX_CHARACTERS = 1000
-TOPICS = 4
 
 
 class TargetEncoding(Protocol):
@@ -108,72 +100,3 @@ class TargetStatistics:
 
 def _estimate(counts: Floats, sums: Floats) -> tuple[Floats, Floats]:
     return np.log1p(counts), np.where(counts > 0, sums / (counts + SMOOTHING), 0)
-
-
-class NGrams:
-    """A ridge regression on the text's character n-grams, and their main directions."""
-
-    role, width = "text", TOPICS
-
-    def fit(self, column: Column, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
-        from sklearn.utils.extmath import randomized_svd  # slow to import
-
-        self._tfidf = TfIdf([_clean(text) for text in counts_of(column.values)], MAX_NGRAMS)
-        grams = self._grams(column)
-        self._topics = randomized_svd(grams, min(TOPICS, *grams.shape), random_state=0)[2].T
-        self.width = self._topics.shape[1]
-        self._weights, estimates = _ridge(grams, targets - targets.mean(0), splits)
-        return grams @ self._topics, estimates
-
-    def __call__(self, column: Column) -> tuple[Floats, Floats]:
-        grams = self._grams(column)
-        return grams @ self._topics, grams @ self._weights
-
-    def _grams(self, column: Column) -> Any:
-        texts = [""]
-
-        def number(text: object) -> int:
-            texts.append(_clean(str(text)))
-            return len(texts) - 1
-
-        rows = map_distinct(column.values, number, null=0).astype(int)
-        return self._tfidf(texts)[rows]
-
-
-def _clean(text: str) -> str:
-    return plain(text[:MAX_CHARACTERS])
-
-
-def _ridge(grams: Any, targets: Floats, splits: list[Split]) -> tuple[Floats, Floats]:
-    """Weights from all rows, and each fold's estimates from the others.
-
-    Leaving a few rows out has a closed form in the inverse for all rows, which spares a solve.
-    """
-    from scipy.linalg import inv, solve  # slow to import
-
-    rows, width = grams.shape
-    is_dual = rows < width  # the same regression, with one unknown for each row
-    products = (grams @ grams.T if is_dual else grams.T @ grams).toarray()
-    products[np.diag_indices(len(products))] += RIDGE_PENALTY
-    inverse = inv(products, check_finite=False, assume_a="pos")
-    solution = inverse @ (targets if is_dual else grams.T @ targets)
-    estimates, fit = np.zeros_like(targets), partial(solve, check_finite=False, assume_a="pos")
-    for train, test in splits:
-        check_cancelled()
-        out = np.setdiff1d(np.arange(rows), train)
-        if is_dual:
-            missed = fit(inverse[np.ix_(out, out)], solution[out])
-        elif len(out) < width:
-            left = grams[out]
-            kept = np.eye(len(out)) - left @ (left @ inverse).T
-            missed = fit(kept, targets[out] - left @ solution)
-        else:
-            own, others = grams[train], grams[out]
-            if len(train) < len(out):
-                of_train = (own.T @ own).toarray() + RIDGE_PENALTY * np.eye(width)
-            else:
-                of_train = products - (others.T @ others).toarray()
-            estimates[test] = grams[test] @ fit(of_train, own.T @ targets[train])
-            continue
-        estimates[test] = targets[test] - missed[np.searchsorted(out, test)]
-    return grams.T @ solution if is_dual else solution, estimates

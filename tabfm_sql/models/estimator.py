@@ -2,41 +2,23 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import CLASSIFICATION, Prediction
-from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.openmp import limit_this_thread
 from tabfm_sql.options import Options
 
 # A tree library holds up to this many times what it writes out, most of it for small trees.
 NATIVE_EXPANSION = 6
-WITHOUT_EXTRA = {"xgboost": "xgboost>=3.1" if sys.platform == "darwin" else "xgboost-cpu>=3.1"}
 
 
 def small_seed(options: Options) -> int:
     return options.seed % (2**31 - 1)
-
-
-def is_installed(package: str) -> bool:
-    return find_spec(package) is not None
-
-
-def require_extra(package: str) -> None:
-    """A model, its package and the extra that installs it, if there is one, have one name."""
-    if not is_installed(package):
-        install = WITHOUT_EXTRA.get(package, f"tabfm-sql[{package}]")
-        raise ArgumentError(
-            f"Model '{package}' needs a package that is not installed. "
-            f"Run `pip install '{install}'`."
-        )
 
 
 class EstimatorPredictor(Predictor):

@@ -15,8 +15,7 @@ from tabfm_sql.fitted.provenance import options_json
 from tabfm_sql.fitted.routing import Regime
 from tabfm_sql.fitted.storage.state import OnlyPickleError, StateWriter
 from tabfm_sql.fitted.storage.table import check_size, to_rows
-from tabfm_sql.fitted.storage.weights import KeepingContext, Weights
-from tabfm_sql.models.adapters.packaged import PackagedModel
+from tabfm_sql.fitted.storage.weights import Weights, storable
 from tabfm_sql.models.distillation.distill import Distillation
 from tabfm_sql.names import quote_text
 from tabfm_sql.runtime.progress import notify
@@ -48,9 +47,7 @@ def run(call: Call) -> list[Row]:
         "license": model.license,
         "commercial_use": model.describe().get("commercial_use"),
     }
-    if isinstance(model, PackagedModel):
-        model = KeepingContext(model, model.name, model.license, model.max_context)
-    fitters, size = PartitionFitters(model, partitions), 0
+    fitters, size = PartitionFitters(storable(model), partitions), 0
     rows: dict[Key, Row] = {}
     weights: Weights = {}
     notices: dict[str, str] = {}  # the first on each topic

@@ -73,6 +73,7 @@ def open_table(
     asked = Request.from_json(request[0].as_py())
     fitted = FittedTable(rows.flatten(), asked.find_model)
     asked = replace(asked, options=fitted.partitions.options)
+    asked.check_text_model()
     PredictionColumns(asked).check_signature(signature[0].as_py())
     return _start(asked, fitted, query_schema, statement)
 

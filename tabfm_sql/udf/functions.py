@@ -48,6 +48,7 @@ class Function:
 _COLUMNS = ("label_col", "features", "exclude", "categorical", "task")
 _SUPPORT = ("seed", "max_context", "support", "partition_by", "time_col", "as_of", "half_life")
 _FITTING = (*_COLUMNS, "n_ensembles", "ensemble", "precision", *_SUPPORT)
+_LEARNING = ("candidates", "text_model")
 _STRUCTURE = ("group_by", "horizon")
 
 _OF_CLASSES = "precision recall accuracy f1_score log_loss roc_auc calibration_error"
@@ -71,6 +72,7 @@ PREDICT = Function(
         *_STRUCTURE,
         "quantiles",
         "positive",
+        *_LEARNING,
     ),
     predicts_label=True,
     columns={
@@ -144,7 +146,7 @@ EVALUATE = Function(
     "evaluate",
     Shape.TABLE,
     relations=("context_query", "test_table"),
-    options=(*_FITTING, "calibrate", "folds", "draws", *_STRUCTURE, "positive"),
+    options=(*_FITTING, "calibrate", "folds", "draws", *_STRUCTURE, "positive", *_LEARNING),
     takes_several_models=True,
     hidden_columns=("pictures",),
     columns={
@@ -180,7 +182,7 @@ IMPORTANCE = Function(
     "AI_IMPORTANCE",
     "importance",
     Shape.TABLE,
-    options=(*_FITTING, *_STRUCTURE),
+    options=(*_FITTING, *_STRUCTURE, *_LEARNING),
     partition_column="partition",
     columns={"partition": str, "feature": str, "importance": float, "importance_std": float},
 )
@@ -188,7 +190,7 @@ SUPPORT = Function(
     "AI_SUPPORT",
     "support",
     Shape.CONTEXT_ROWS,
-    options=(*_FITTING, *_STRUCTURE),
+    options=(*_FITTING, *_STRUCTURE, *_LEARNING),
     partition_column="_support_partition",
     columns={
         "position": int,

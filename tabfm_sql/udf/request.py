@@ -9,6 +9,9 @@ from functools import cached_property, partial
 
 from tabfm_sql import settings
 from tabfm_sql.cluster import ClusterBackend
+from tabfm_sql.errors import ArgumentError
+from tabfm_sql.features.text.embedding import check_text_model
+from tabfm_sql.models.auto.model import Auto
 from tabfm_sql.models.base import Model
 from tabfm_sql.models.registry import find_model
 from tabfm_sql.options import Options
@@ -41,7 +44,16 @@ class Request:
 
     @cached_property
     def models(self) -> list[Model]:
-        return [*map(self.find_model, self.model_names)]
+        models, names = [*map(self.find_model, self.model_names)], self.options.candidates
+        if not names:
+            return models
+        if not any(isinstance(model, Auto) for model in models):
+            raise ArgumentError("candidates is for the model 'auto'. Use that, or leave it out.")
+        return [m.among(names, self.find_model) if isinstance(m, Auto) else m for m in models]
+
+    def check_text_model(self) -> None:
+        if name := self.options.text_model:
+            check_text_model(name, has_external_access(self.caller))
 
     def find_model(self, name: str) -> Model:
         model = find_model(name, partial(has_external_access, self.caller))

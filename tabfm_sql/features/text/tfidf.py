@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.data.arrays import Ints
+from tabfm_sql.data.arrays import Floats, Ints
 
 
 class TfIdf:
@@ -45,11 +45,7 @@ class TfIdf:
         # Turning it over and back sorts each row, in less time than a sort would.
         matrix = csr_array((np.ones(len(at)), found[at], starts), shape).tocsc()
         matrix.sum_duplicates()
-        matrix = matrix.tocsr()
-        matrix.data = (1 + np.log(matrix.data)) * self._idf[matrix.indices]
-        row = np.repeat(np.arange(len(texts)), np.diff(matrix.indptr))
-        matrix.data /= np.sqrt(np.bincount(row, np.square(matrix.data)))[row]
-        return matrix
+        return weigh_terms(matrix.tocsr(), self._idf)
 
     @property
     def _base(self) -> int:
@@ -60,6 +56,14 @@ class TfIdf:
         table = np.full(self._alphabet[-1] + 2, self._base - 1)
         table[self._alphabet] = np.arange(1, self._base - 1)
         return table.take(_code_points(text), mode="clip")
+
+
+def weigh_terms(counts: Any, idf: Floats) -> Any:
+    """Turns a CSR matrix of counts, in place, into TF-IDF rows of unit length."""
+    counts.data = (1 + np.log(counts.data)) * idf[counts.indices]
+    row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+    counts.data /= np.sqrt(np.bincount(row, np.square(counts.data)))[row]
+    return counts
 
 
 def _code_points(text: str) -> np.ndarray:

@@ -23,7 +23,7 @@ import numpy as np
 from tabfm_sql.data.arrays import Floats
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.models import openmp
-from tabfm_sql.models.estimator import require_extra
+from tabfm_sql.runtime.extras import require_extra
 
 
 @cache

@@ -25,7 +25,11 @@ STORABLE = {
     "features.entities": ["KnownEntities", "_Codes"],
     "features.plan": ["ColumnPlan"],
     "features.readers": ["CategoryReader", "InstantReader", "NumberReader"],
-    "features.target_encoding": ["NGrams", "TargetStatistics"],
+    "features.target_encoding": ["TargetStatistics"],
+    "features.text.embedding": ["Embedder"],
+    "features.text.sparse_linear": ["SparseLinear"],
+    "features.text.words": ["WordTfIdf"],
+    "features.text_encoding": ["NGrams", "Sentences"],
     "features.text.tfidf": ["TfIdf"],
     "fitted.contexts": ["Contexts"],
     "fitted.explanation": ["Explainer"],
@@ -49,7 +53,7 @@ STORABLE = {
     "models.many_classes": ["CoarseToFine"],
     "models.matrices": ["Dense", "Native"],
     "models.neural.config": ["Sizes"],
-    "models.neural.predictor": ["NeuralPredictor"],
+    "models.neural.predictor": ["NeuralPredictor", "PredictorWithRows"],
     "models.neural.preprocessing": ["Preprocessing"],
     "models.subset": ["SubsetPredictor"],
     "models.tabfm.backend": ["MemberInputs"],
@@ -62,7 +66,7 @@ STORABLE = {
     "models.tabfm.wide": ["WideSummary"],
 }
 # Whole rows of the context can be read back from these.
-HOLD_ROWS = {"GaussianProcess", "MemberInputs", "TrainingSet"}
+HOLD_ROWS = {"GaussianProcess", "MemberInputs", "PredictorWithRows", "TrainingSet"}
 
 MODULE_OF = {name: f"tabfm_sql.{module}" for module, names in STORABLE.items() for name in names}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,8 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import Prediction
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.fitted.storage.codec import Recipe
+from tabfm_sql.models.adapters.packaged import PackagedModel
+from tabfm_sql.models.auto.model import Auto
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.registry import MINI
 from tabfm_sql.models.tabfm.backend import MemberInputs, Scorer
@@ -62,6 +64,15 @@ class KeepingContext(Model):
 
     def weights_sha256(self, task: str) -> str | None:
         return self.model.weights_sha256(task)
+
+
+def storable(model: Model) -> Model:
+    """The same model, whose predictors keep what a fitted table needs of them."""
+    if isinstance(model, Auto):
+        return replace(model, others=tuple(map(storable, model.others)))
+    if isinstance(model, PackagedModel):
+        return KeepingContext(model, model.name, model.license, model.max_context)
+    return model
 
 
 def recipe_for(item: object, weights: Weights) -> Recipe | None:

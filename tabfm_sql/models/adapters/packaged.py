@@ -17,7 +17,6 @@ from tabfm_sql.data.inputs import Inputs, TrainingSet
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION, Prediction, Target
 from tabfm_sql.errors import CheckpointError
 from tabfm_sql.limits import MAX_CLASSES
-from tabfm_sql.models.adapters.extras import Extra
 from tabfm_sql.models.adapters.tabpfn_hub import TabPFNRepository
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.estimator import EstimatorPredictor, small_seed
@@ -27,6 +26,7 @@ from tabfm_sql.models.matrices import Native
 from tabfm_sql.models.openmp import import_torch, limit_this_thread
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.environment import default_variables
+from tabfm_sql.runtime.extras import Extra
 from tabfm_sql.runtime.files import Stamp, file_sha256, file_stamp
 from tabfm_sql.runtime.fork import ProcessLock
 

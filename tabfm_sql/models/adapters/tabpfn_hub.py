@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tabfm_sql.models.estimator import require_extra
 from tabfm_sql.models.hub import Repository
+from tabfm_sql.runtime.extras import require_extra
 
 
 @dataclass(frozen=True)

@@ -60,24 +60,23 @@ def try_trees(cv: CrossValidation, rivals: Collection[Candidate]) -> dict[str, C
     kinds = {"boosted trees": False}
     if RANDOMISED_ROWS < len(cv.data) <= BAGGED_ROWS:
         kinds["randomised trees"] = True
-    read = Native(cv.data.inputs)
 
     def grow(randomised: bool) -> Candidate | None:
         if cv.data.target.outputs >= RACED_CLASSES and len(cv.scored) > 1:
             first = cv.first_fold()
             best = min(first.error(each.held_out[: len(first.rows)]) for each in rivals)
-            if first.error(_grow(first, read, randomised).held_out) > OUTRUN * best:
+            if first.error(grow_trees(first, randomised).held_out) > OUTRUN * best:
                 return None
-        return _grow(cv, read, randomised)
+        return grow_trees(cv, randomised)
 
-    has_room = _keeps_to_one_core(len(cv.data), len(read.is_category))
+    has_room = _keeps_to_one_core(len(cv.data), cv.data.inputs.width)
     has_room &= os.environ.get("OMP_NUM_THREADS") != "1"
     grown = parallel_map(grow, list(kinds.values()), 2 if has_room else 1)
     return {name: each for name, each in zip(kinds, grown, strict=True) if each}
 
 
-def _grow(cv: CrossValidation, read: Native, randomised: bool) -> Candidate:
-    lightgbm, target = import_lightgbm(), cv.data.target
+def grow_trees(cv: CrossValidation, randomised: bool) -> Candidate:
+    lightgbm, target, read = import_lightgbm(), cv.data.target, Native(cv.data.inputs)
     settings = _settings(len(target), len(read.is_category), target.outputs, randomised) | {
         "seed": cv.seed
     }

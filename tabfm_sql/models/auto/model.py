@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from tabfm_sql.data.inputs import TrainingSet
+from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models.auto.blend import FEW_ROWS, Blend
-from tabfm_sql.models.auto.boosting import BAGGED_ROWS, try_trees
+from tabfm_sql.models.auto.boosting import BAGGED_ROWS, grow_trees, try_trees
 from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
 from tabfm_sql.models.auto.logistic import try_logistic
 from tabfm_sql.models.auto.naive_bayes import try_naive_bayes
@@ -23,7 +25,7 @@ from tabfm_sql.models.cross_validation import Candidate, CrossValidation
 from tabfm_sql.models.estimator import small_seed
 from tabfm_sql.models.extrapolation import Guarded
 from tabfm_sql.models.many_classes import fit_any_classes
-from tabfm_sql.options import Options
+from tabfm_sql.options import Options, sql_value
 from tabfm_sql.runtime.progress import set_stage
 
 LINEAR_ROWS = 50_000
@@ -31,6 +33,13 @@ NETWORK_TRUST = 5  # how many times another candidate's weight the network is ex
 # Target encodings carry the signal if they bring the error below this share of that without them.
 # A large pool has rows enough for trees to add to them, unless little of the error is left.
 ENCODED_SHARE, LITTLE_LEFT = 0.9, 0.2
+OWN: dict[str, Callable[[CrossValidation], Candidate]] = {
+    "gaussian process": try_gaussian_process,
+    "linear": partial(try_linear, most=LINEAR_ROWS),
+    "boosted trees": partial(grow_trees, randomised=False),
+    "randomised trees": partial(grow_trees, randomised=True),
+}
+DEFAULTS = ["tabfm-mini", *OWN]
 
 
 @dataclass(frozen=True)
@@ -39,18 +48,44 @@ class Auto(Model):
     name: str = "auto"
     license: str = "Apache-2.0"
     max_context: int = WHOLE_POOL
+    # What `candidates` lists: the names of members that only auto has, and whole models.
+    own: tuple[str, ...] = ()
+    others: tuple[Model, ...] = ()
     stacks_contexts = True
     has_candidates = True
     is_ours = True
 
     def version(self, task: str) -> Hashable:
-        return self.network.version(task)
+        return tuple(model.version(task) for model in (self.network, *self.others))
 
     def weights_sha256(self, task: str) -> str | None:
-        return self.network.weights_sha256(task)
+        """Of several pretrained candidates, the hash of their hashes."""
+        models = self.others if self.own or self.others else (self.network,)
+        hashes = [*filter(None, (model.weights_sha256(task) for model in models))]
+        if len(hashes) > 1:
+            return hashlib.sha256("".join(hashes).encode()).hexdigest()
+        return next(iter(hashes), None)
 
     def describe(self) -> dict[str, object]:
-        return self.network.describe()
+        uses = [model.describe().get("commercial_use") for model in self.others]
+        commercial_use = False if False in uses else None if None in uses else True
+        return self.network.describe() | {"commercial_use": commercial_use}
+
+    def among(self, names: Sequence[str], find_model: Callable[[str], Model]) -> Auto:
+        """With these candidates in place of its own list, and under their licences too."""
+        own = {name: name.strip().lower() for name in names if name.strip().lower() in OWN}
+        found = {m.name: m for m in (find_model(name) for name in names if name not in own)}
+        if any(isinstance(model, Auto) for model in found.values()):
+            raise ArgumentError(
+                f"candidates cannot have 'auto'. List its own by name: {sql_value(DEFAULTS)}."
+            )
+        others = tuple(
+            self.network if name == self.network.name else m for name, m in found.items()
+        )
+        licenses = dict.fromkeys(filter(None, (model.license for model in (self, *others))))
+        return replace(
+            self, own=tuple(sorted({*own.values()})), others=others, license="; ".join(licenses)
+        )
 
     def on(self, backend: Any) -> Auto:
         return replace(self, network=self.network.on(backend))
@@ -58,7 +93,9 @@ class Auto(Model):
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
         set_stage("trying models on held-out context rows")
         blend: Predictor | None = None
-        if data.target.outputs > CLASSES_AT_ONCE and data.inputs.has_encodings:
+        if self.own or self.others:
+            blend = fit_any_classes(partial(self._blend_of_listed, options), CLASSES_AT_ONCE, data)
+        elif data.target.outputs > CLASSES_AT_ONCE and data.inputs.has_encodings:
             blend = _blend_of_encodings(CrossValidation(data, small_seed(options)))
         blend = blend or fit_any_classes(partial(self._blend, options), CLASSES_AT_ONCE, data)
         return Guarded(blend, data, extends_trends=True)
@@ -69,7 +106,7 @@ class Auto(Model):
 
     def _blend(self, options: Options, data: TrainingSet) -> Blend:
         cv, rows = CrossValidation(data, small_seed(options)), len(data)
-        candidates = {self.network.name: self._try_network(cv, options)}
+        candidates = {self.network.name: _try_model(self.network, cv, options)}
         if rows <= BAGGED_ROWS:  # past that, it costs much and adds little
             candidates["gaussian process"] = try_gaussian_process(cv)
         if data.target.outputs > 2 and data.inputs.has_encodings:
@@ -82,11 +119,20 @@ class Auto(Model):
         set_stage("training on the context")
         return Blend(candidates, cv, slow if rows > self.network.max_context else [])
 
-    def _try_network(self, cv: CrossValidation, options: Options) -> Candidate:
-        most, fit = self.network.max_context, partial(self.network.fit, options=options)
-        one_member = partial(fit, options=replace(options, n_ensembles=1))
-        found = cv.candidate(cv.predict(one_member, most), fit, most)
-        return found._replace(trust=NETWORK_TRUST)
+    def _blend_of_listed(self, options: Options, data: TrainingSet) -> Blend:
+        cv = CrossValidation(data, small_seed(options))
+        candidates = {model.name: _try_model(model, cv, options) for model in self.others}
+        candidates |= {name: OWN[name](cv) for name in self.own}
+        set_stage("training on the context")
+        return Blend(candidates, cv, [])
+
+
+def _try_model(model: Model, cv: CrossValidation, options: Options) -> Candidate:
+    """A pretrained model has one member while it is scored, and is trusted more than the rest."""
+    most, fit = model.max_context, partial(model.fit, options=options)
+    one_member = partial(fit, options=replace(options, n_ensembles=1, ensemble=False))
+    found = cv.candidate(cv.predict(one_member, most), fit, most)
+    return found._replace(trust=NETWORK_TRUST) if most < WHOLE_POOL else found
 
 
 def _blend_of_encodings(cv: CrossValidation) -> Blend | None:

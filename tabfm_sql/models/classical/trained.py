@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
-from tabfm_sql.models.estimator import is_installed, require_extra, small_seed
+from tabfm_sql.models.estimator import small_seed
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.runtime.extras import extra_of, require_extra
 from tabfm_sql.runtime.progress import set_stage
 
 # One fit has trees or weights for each class, over target encodings for each class. So its cost
@@ -31,7 +32,7 @@ class TrainedModel(Model):
         return None
 
     def describe(self) -> dict[str, object]:
-        return {"commercial_use": True, "installed": is_installed(self.package)}
+        return {"commercial_use": True, "installed": extra_of(self.package).is_installed}
 
     def fit(self, data: TrainingSet, options: Options) -> Predictor:
         def train(data: TrainingSet) -> Predictor:

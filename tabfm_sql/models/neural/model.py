@@ -10,17 +10,17 @@ import numpy as np
 
 from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.data.splits import FOLDS, Split, subsample
-from tabfm_sql.models.adapters.extras import Extra
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.trained import CLASSES_AT_ONCE
 from tabfm_sql.models.estimator import small_seed
 from tabfm_sql.models.many_classes import fit_any_classes
 from tabfm_sql.models.neural.config import Sizes
-from tabfm_sql.models.neural.predictor import NeuralPredictor
+from tabfm_sql.models.neural.predictor import NeuralPredictor, PredictorWithRows
 from tabfm_sql.models.neural.preprocessing import Preprocessing
 from tabfm_sql.models.openmp import import_torch, limit_this_thread
 from tabfm_sql.options import Options
 from tabfm_sql.runtime import memory
+from tabfm_sql.runtime.extras import Extra
 from tabfm_sql.runtime.progress import set_stage
 from tabfm_sql.runtime.threads import parallel_map
 
@@ -82,7 +82,8 @@ class NeuralModel(Model):
             members = parallel_map(partial(trainer.train_on_all, rounds), seeds, threads)
         weights = {key: np.stack([each[key] for each in members]) for key in members[0]}
         target = data.target
-        return NeuralPredictor(self.name, sizes, preprocessing, weights, target.task, target.scaler)
+        kind = PredictorWithRows if self.name == "saint" else NeuralPredictor
+        return kind(self.name, sizes, preprocessing, weights, target.task, target.scaler)
 
 
 def _sizes(preprocessing: Preprocessing, data: TrainingSet) -> Sizes:

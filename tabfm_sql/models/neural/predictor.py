@@ -55,3 +55,7 @@ class NeuralPredictor(Predictor):
         if self.task == CLASSIFICATION:
             return Prediction(self.task, softmax(outputs).mean(0))
         return Prediction(self.task, self.scaler.inverse(outputs.mean(0)))
+
+
+class PredictorWithRows(NeuralPredictor):
+    """SAINT's, from whose weights the training rows that it attends to can be read back."""
