@@ -4,7 +4,6 @@ import random
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
 
-import duckdb
 import numpy as np
 import pytest
 import torch
@@ -16,7 +15,6 @@ from tabfm_sql.models.neural import model as neural
 from tabfm_sql.models.neural import training
 from tabfm_sql.models.neural.predictor import NeuralPredictor
 from tabfm_sql.runtime import memory
-from tabfm_sql.runtime.cache import PREDICTORS
 from tabfm_sql.runtime.threads import parallel_map
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -163,24 +161,6 @@ def test_two_rows_and_many_classes(con, briefly):
     many = "SELECT 'k' || 10 + range % 40 AS x, x || '!' AS label FROM range(400)"
     found = predict_one(con, many, f"{many} LIMIT 40", "mlp")
     assert np.mean(found.argmax(1) == np.arange(40)) > 0.9
-
-
-def test_training_stops_at_an_interrupt_and_caches_nothing(con, briefly, monkeypatch):
-    make_tables(con)
-    check, checks, builds = training.check_cancelled, [], PREDICTORS.builds
-
-    def interrupting():
-        checks.append(1)
-        if len(checks) == 5:
-            con.interrupt()
-        check()
-
-    with monkeypatch.context() as patch:
-        patch.setattr(training, "check_cancelled", interrupting)
-        with pytest.raises(duckdb.Error, match=r"(?i)interrupt"):
-            predict_one(con, model="mlp")
-    predict_one(con, model="mlp")  # which waits for the first fit to end, and then fits itself
-    assert len(checks) < 8 and PREDICTORS.builds == builds + 1
 
 
 def test_too_little_memory_and_a_missing_package_are_explained(con, monkeypatch):

@@ -16,6 +16,7 @@ from tabfm_sql import cli
 from tabfm_sql.errors import ArgumentError
 from tabfm_sql.models import estimator, registry
 from tabfm_sql.models.classical import trees
+from tabfm_sql.models.neural import training
 from tabfm_sql.runtime.cache import PREDICTORS
 
 QUICK = ["lightgbm", "xgboost", "linear"]
@@ -91,10 +92,11 @@ def test_the_whole_pool_is_used_and_every_class_gets_a_probability(con):
     assert record["weights_sha256"] is record["scores"] is None
 
 
-@pytest.mark.parametrize("model", ["catboost", "lightgbm", "xgboost"])
+@pytest.mark.parametrize("model", ["catboost", "lightgbm", "xgboost", "mlp"])
 def test_training_stops_at_an_interrupt_and_caches_nothing(con, model, monkeypatch, empty_cache):
     make_tables(con)
-    check, checks, builds = trees.check_cancelled, [], PREDICTORS.builds
+    loop = training if model == "mlp" else trees
+    check, checks, builds = loop.check_cancelled, [], PREDICTORS.builds
 
     def interrupting():
         checks.append(1)
@@ -102,10 +104,10 @@ def test_training_stops_at_an_interrupt_and_caches_nothing(con, model, monkeypat
             con.interrupt()
         check()
 
-    monkeypatch.setattr(trees, "check_cancelled", interrupting)
+    monkeypatch.setattr(loop, "check_cancelled", interrupting)
     with pytest.raises(duckdb.Error, match=r"(?i)interrupt"):
         predict(con, model=model)
-    monkeypatch.setattr(trees, "check_cancelled", check)
+    monkeypatch.setattr(loop, "check_cancelled", check)
     predict(con, model=model)  # which waits for the first fit to end, and then has to fit itself
     assert len(checks) < 8 and PREDICTORS.builds == builds + 1
 
