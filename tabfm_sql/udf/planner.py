@@ -49,6 +49,7 @@ def plan(
     request = Request(name[0].as_py(), names, Options.parse(given), caller[0].as_py())
     for each in request.models:
         each.check(request.options)
+    request.check_text_model()
     request, (first, *second) = _read_relations(request, relations[0].as_py())
     if function.is_unsupervised:
         request, second = _with_bounded_sample(request), [first]
