@@ -25,7 +25,7 @@ def fill_gaps(
 ) -> Iterator[tuple[str, Ints, pa.Array]]:
     """For each column that it fills: its name, the rows, and their cells as text."""
     table = None
-    for target in sample.targets:
+    for target in sample.chosen:
         variable = sample.variables[target]
         rows = np.flatnonzero(variable.gaps(frame.columns[variable.column.key]))
         if not len(rows):
@@ -43,6 +43,8 @@ def fill_gaps(
 def _fit(sample: Sample, target: int) -> ColumnModel | str:
     """A model, or a notice of why the column keeps its gaps."""
     column = sample.variables[target].column
+    if refusal := sample.refusal(target):
+        return str(refusal)
     if not sample.options.columns and (reason := _reason_to_leave(sample, target)):
         return (
             f"{column.sql} {reason}, and is not filled. To fill it, name it: "

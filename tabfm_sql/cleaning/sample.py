@@ -24,7 +24,7 @@ from tabfm_sql.context.selection import ALL, Support
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
-from tabfm_sql.errors import NothingToLearnError
+from tabfm_sql.errors import DataError, NothingToLearnError, raise_together
 from tabfm_sql.features.labels import blank_as_null
 from tabfm_sql.features.plan import read_roles
 from tabfm_sql.features.roles import is_key
@@ -76,14 +76,15 @@ class Sample:
         """For anomalies, amounts are judged by ratio, and free text is too slow to be read."""
         self._model, self.options = model, pool.options
         options = self.options
-        self.size = options.max_context or model.max_context
+        self._size = options.max_context or model.max_context
+        self.table_rows = float(pool.weight.sum())
         order = pool.frame.order()[np.random.default_rng(options.seed).permutation(len(pool))]
         self.frame = pool.frame.take(order)
         columns = [self.frame.columns[column.key] for column in pool.features]
         columns = [c for c in columns if c.kind is not Kind.OTHER and not blank_as_null(c).is_empty]
         categorical = {*map(fold, options.categorical or ())}
         self.variables = [
-            variable_of(c, role, pool.weight.sum(), c.key[0] in categorical, is_for_anomalies)
+            variable_of(c, role, self.table_rows, c.key[0] in categorical, is_for_anomalies)
             for c, role in read_roles(columns, options).items()
         ]
         self.rows = self.read(self.frame)
@@ -97,29 +98,27 @@ class Sample:
             return variable.identifies != KEY or not is_key(column)
 
         self.features = [at for at, c in enumerate(columns) if is_feature(self.variables[at], c)]
-        self.targets = self._choose_targets()
+        named = {*map(fold, options.columns or ())}
+        # Those to fill or to judge. A part of a STRUCT or an ARRAY is only learnt from.
+        self.chosen = [
+            at for at, c in enumerate(columns) if len(c.path) == 1 and (not named or c.key[0] in named)
+        ]
+        if named:
+            raise_together([*filter(None, map(self.refusal, self.chosen))], is_of_context=True)
 
-    def _choose_targets(self) -> list[int]:
-        """The variables that may be predicted. One that `columns` names in vain is refused."""
-        named, targets = {*map(fold, self.options.columns or ())}, []
-        for at, variable in enumerate(self.variables):
-            column = variable.column
-            if len(column.path) > 1 or (named and column.key[0] not in named):
-                continue
-            if variable.identifies and named:
-                raise column.refuse(
-                    f"is {variable.identifies}, which is never predicted",
-                    f"Leave it out of columns, or write categorical := [{quote_text(column.name)}] "
-                    "if it holds categories",
-                )
-            is_large = isinstance(variable, Categorical) and variable.count > MAX_CLASSES
-            if is_large and named:
-                raise column.refuse(
-                    f"has more than the limit of {MAX_CLASSES:,} categories",
-                    "Leave it out of columns, or group the rare ones",
-                )
-            targets += [] if variable.identifies or is_large else [at]
-        return targets
+    def refusal(self, target: int) -> DataError | None:
+        """Why a variable cannot be predicted."""
+        variable = self.variables[target]
+        if variable.identifies:
+            return variable.column.refuse(
+                f"is {variable.identifies}, which is never made up",
+                f"If it holds categories, write categorical := [{quote_text(variable.column.name)}]",
+            )
+        if isinstance(variable, Categorical) and variable.count > MAX_CLASSES:
+            return variable.column.refuse(
+                f"has over {MAX_CLASSES:,} categories, too many to predict", "Group the rare ones"
+            )
+        return None
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -127,18 +126,21 @@ class Sample:
         return [variable.column for variable in self.variables]
 
     def read(self, frame: Frame) -> Rows:
-        values, features = np.empty((len(self.variables), frame.rows)), []
+        values = np.empty((len(self.variables), frame.rows))
         for variable, own in zip(self.variables, values, strict=True):
-            column = frame.columns[variable.column.key]
-            own[:] = variable.read(column)
-            features.append(variable.feature(column, own))
-        return Rows(values.T, features)
+            own[:] = variable.read(frame.columns[variable.column.key])
+        return self.rows_of(frame, values.T)
+
+    def rows_of(self, frame: Frame, values: Floats) -> Rows:
+        """With these values in place of the frame's own."""
+        pairs = zip(self.variables, values.T, strict=True)
+        return Rows(values, [v.feature(frame.columns[v.column.key], own) for v, own in pairs])
 
     def fit(self, target: int, rows: Ints, labels: Floats) -> ColumnModel:
         """Learns one variable from those of ``rows`` whose label is not NaN, as many as fit."""
         check_cancelled()
         variable, features = self.variables[target], self.related(target)
-        rows = rows[~np.isnan(labels[rows])][: self.size]
+        rows = rows[~np.isnan(labels[rows])][: self._size]
         if isinstance(variable, Numeric):
             task, kind, cells = REGRESSION, Kind.FRACTION, variable.clipped(labels[rows])
         else:

@@ -115,6 +115,11 @@ class Numeric(Variable):
     def unscaled(self, values: Floats) -> Floats:
         return values if self._log_unit is None else np.sinh(values.clip(-700, 700)) * self._log_unit
 
+    def step_at(self, value: float) -> float:
+        """How far apart the values that it reads lie there."""
+        around = self.unscaled(np.array(value)) + np.array([-0.5, 0.5]) * self.step
+        return float(np.ptp(self.scaled(around)))
+
     def clipped(self, values: Floats) -> Floats:
         """So that a model does not learn from a typing error such as 99999999."""
         return values.clip(*self._fences)
@@ -197,7 +202,8 @@ def _grid(distinct: Floats) -> tuple[float, int]:
     """The step in which the values go, such as 0.01 or a day, and its decimal places; else 0."""
     largest = np.abs(distinct).max()
     for places in range(MAX_PLACES + 1):
-        if largest < 1e15 / 10**places and np.array_equal(distinct.round(places), distinct):
+        # A DECIMAL does not always become the nearest double.
+        if largest < 1e15 / 10**places and np.allclose(distinct.round(places), distinct, 1e-15, 0):
             units = np.round(distinct * 10**places).astype(np.int64)
             return int(np.gcd.reduce(np.diff(units))) / 10**places, places
     return 0.0, 0

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,6 +32,16 @@ def distinct_rows(x: Floats) -> tuple[Ints, Ints]:
     x = np.ascontiguousarray(x)
     as_bytes = x.view(f"V{x.shape[1] * x.itemsize}")[:, 0]
     return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+
+
+def hash_rows(columns: Iterable[Floats], rows: int) -> NDArray[np.uint64]:
+    """A 64-bit hash of each row's values."""
+    hashed = np.zeros(rows, np.uint64)
+    for values in columns:
+        bits = np.nan_to_num(values + 0.0, nan=np.inf).view(np.uint64)
+        hashed = (hashed ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        hashed ^= hashed >> np.uint64(29)
+    return hashed
 
 
 def softmax(logits: np.ndarray) -> Floats:

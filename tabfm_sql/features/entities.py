@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tabfm_sql.data.arrays import Flags, Floats
+from tabfm_sql.data.arrays import Flags, Floats, hash_rows
 from tabfm_sql.data.frame import Column, Frame
 from tabfm_sql.features.encoders import Reader
 from tabfm_sql.features.readers import CategoryReader
@@ -30,13 +30,8 @@ class KnownEntities:
         return np.asarray(is_known)
 
     def _identities(self, columns: list[Column]) -> np.ndarray:
-        """A 64-bit hash of each row's values."""
-        hashed = np.zeros(len(columns[0].values), np.uint64)
-        for read, column in zip(self._readers, columns, strict=True):
-            bits = np.nan_to_num(read(column) + 0.0, nan=np.inf).view(np.uint64)
-            hashed = (hashed ^ bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-            hashed ^= hashed >> np.uint64(29)
-        return hashed
+        values = (read(column) for read, column in zip(self._readers, columns, strict=True))
+        return hash_rows(values, len(columns[0].values))
 
 
 class _Codes:

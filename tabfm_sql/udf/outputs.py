@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.fitted.storage.codec import damaged
 from tabfm_sql.names import quote_name
-from tabfm_sql.udf.functions import IMPUTE, PLAIN_COLUMNS, PLAIN_UDF, SCORE
+from tabfm_sql.udf.functions import ANOMALIES, IMPUTE, PLAIN_COLUMNS, PLAIN_UDF, SCORE
 from tabfm_sql.udf.parser import parse_type
 from tabfm_sql.udf.request import Request
 from tabfm_sql.udf.udf import sql_type
@@ -84,6 +84,14 @@ class ImputedColumns(DeclaredColumns):
         text = f"{SCORED}.cells[list_position({SCORED}.imputed, alias({each}))]"
         typed = f"cast_to_type({text}, replace_type({each}, NULL, NULL::VARCHAR))"
         return f"coalesce({typed}, {each}) AS '\\0'"
+
+
+class AnomalyColumns(DeclaredColumns):
+    def sql(self) -> str:
+        """A row that gets no score is not flagged, so `WHERE NOT is_anomaly` keeps it."""
+        fields = {name: f"{SCORED}.{name}" for name in self.names()}
+        fields["is_anomaly"] = f"coalesce({fields['is_anomaly']}, false)"
+        return "{" + ", ".join(f"{name}: {value}" for name, value in fields.items()) + "}"
 
 
 class PredictionColumns(DeclaredColumns):
@@ -161,8 +169,8 @@ class PredictionColumns(DeclaredColumns):
 
 
 def outputs_of(request: Request) -> DeclaredColumns:
-    if request.function is IMPUTE:
-        return ImputedColumns(request)
+    if own := {IMPUTE: ImputedColumns, ANOMALIES: AnomalyColumns}.get(request.function):
+        return own(request)
     return (PredictionColumns if request.function.predicts_label else DeclaredColumns)(request)
 
 
