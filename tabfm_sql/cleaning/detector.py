@@ -25,8 +25,8 @@ CALIBRATED_ROWS = 20_000
 COPIES = 3  # equal rows share a fold up to this many, so that those of a join vouch for nothing
 SUSPECTS, ODD_CELL = 3, 1  # how many of a row's cells may be its fault, and from what surprise
 FLAGGED_SHARE = 0.01
-SUSPECT, BLATANT = np.log(100), np.log(10_000)  # scores
-CLEAR_GAP = 4  # beyond the 95th percentile of the scores, in its distance from the 75th
+MIN_FLAGGED_SCORE = np.log(10)
+CLEAR_GAP = 5  # beyond the 95th percentile of the scores, in its distance from the 75th
 
 
 class Verdicts(NamedTuple):
@@ -109,10 +109,10 @@ class Detector:
 def threshold(scores: Floats, table_rows: float) -> float:
     """The score past which a row is flagged, from the scores of some of that many rows.
 
-    No more than 1% pass it, unless more are blatant and stand clear of the rest.
+    No more than 1% pass it, unless more stand clear of the rest.
     """
     error = np.sqrt(FLAGGED_SHARE * max(1 / len(scores) - 1 / table_rows, 0))
     allowed = int(max(FLAGGED_SHARE - 3 * error, 0) * len(scores))
     top = np.sort(scores)[-1 - allowed] + 1e-3  # a row that is scored again may round otherwise
     high, higher = np.quantile(scores, [0.75, 0.95], method="lower")
-    return float(max(SUSPECT, min(top, max(BLATANT, higher + CLEAR_GAP * (higher - high)))))
+    return float(max(MIN_FLAGGED_SCORE, min(top, higher + CLEAR_GAP * (higher - high))))
