@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime, time
 from decimal import Decimal
@@ -107,6 +108,20 @@ def _duration(value: Any) -> str:
         if re.fullmatch(_DURATION, text := value.strip().lower()):
             return f"INTERVAL '{text}'"
     raise ValueError("an interval such as INTERVAL 60 DAYS, or a number of days")
+
+
+def _frequency(value: Any) -> str:
+    """As `_duration` gives it, or 'business day'."""
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if re.fullmatch("(1 )?business[ _]days?", text):
+            return "business day"
+        unit = "day" if text == "daily" else text.removesuffix("ly")
+        value = f"1 {unit}" if text.isalpha() else value
+    with suppress(ValueError):
+        if re.search("[1-9]", literal := _duration(value)):
+            return literal
+    raise ValueError("a step such as INTERVAL 1 DAY, '15 minutes', 'month' or 'business day'")
 
 
 def _class(value: Any) -> str:
@@ -232,6 +247,15 @@ class Options:
         "Prefer recent rows: one that is this many days older is half as likely to be chosen",
         affects_fit=False,
         refuses_null=True,
+    )
+    series_by: tuple[str, ...] | None = _option(
+        None, _names, "The columns that tell one series from another", affects_fit=False
+    )
+    frequency: str | None = _option(
+        None,
+        _frequency,
+        "The step of the series, such as `'1 week'` or `'business day'`. Default: from the times",
+        affects_fit=False,
     )
     calibrate: bool = _option(
         False, _switch, "Fit the probabilities to held-out context rows", affects_fit=False

@@ -12,7 +12,8 @@ from interfaces import ROOT, sql_blocks
 PACKAGE = ROOT / "tabfm_sql"
 LAYERS = [
     *("dbt", "cli", "__init__", "notebook", "demo", "extension", "reporting", "udf", "tasks"),
-    *("fitted", "cluster", "pretraining", "models", "context", "features", "data", "runtime"),
+    *("forecasting", "fitted", "cluster", "pretraining", "models", "series", "context"),
+    *("features", "data", "runtime"),
     *("options", "settings", "names", "limits", "errors", "version"),
 ]
 

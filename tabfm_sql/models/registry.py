@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tabfm_sql.errors import ArgumentError
+from tabfm_sql.models.adapters.chronos import CHRONOS
 from tabfm_sql.models.adapters.packaged import KUMO, KUMO_SMALL, TABICL, TABPFN
 from tabfm_sql.models.adapters.registered import RegisteredModel
 from tabfm_sql.models.auto.model import Auto
@@ -60,7 +61,7 @@ NAMED: dict[str, Model] = {
     "auto": Auto(replace(MINI, is_ours=False)),
     "tabfm": TABFM_1_1,
     **{model.name: model for model in (TABFM_1_1, TABFM_1_0, TABFM_ENSEMBLE)},
-    **{model.name: model for model in (TABPFN, TABICL, KUMO, KUMO_SMALL)},
+    **{model.name: model for model in (TABPFN, TABICL, KUMO, KUMO_SMALL, CHRONOS)},
     **{model.name: model for model in (CATBOOST, LIGHTGBM, XGBOOST, LINEAR, *DEEP_MODELS)},
 }
 

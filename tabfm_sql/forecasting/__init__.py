@@ -1,0 +1,1 @@
+"""Forecasts a `series.panel.Panel`. `forecaster.py` is the way in."""
