@@ -17,6 +17,7 @@ from tabfm_sql.names import fold, quote_text
 
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
 MEMBERS, PRESET_MEMBERS = 4, 32
+FORECAST_COVERAGE = 0.8
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
 
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?"
@@ -255,7 +256,7 @@ class Options:
         None,
         _duration,
         "How long after its `time_col` a row's label becomes known: "
-        "an INTERVAL, or a number of days",
+        "an INTERVAL, or a number of days. Of a forecast: an INTERVAL, or a number of steps",
         refuses_null=True,
     )
     half_life: float | None = _option(
@@ -309,7 +310,10 @@ class Options:
         affects_fit=False,
     )
     folds: int = _option(
-        5, _whole(2, 100), "Folds of cross-validation, without a test table", affects_fit=False
+        5,
+        _whole(1, 100),
+        "Folds of cross-validation, without a test table; of a backtest, by default 3",
+        affects_fit=False,
     )
     draws: int = _option(
         1, _whole(1, 1000), "How often the support is drawn, for `spread`", affects_fit=False
@@ -359,6 +363,10 @@ class Options:
     def always_read(self) -> list[str]:
         """The context's columns that are needed whatever `features` and `exclude` say."""
         return [*self.not_null, *(self.group_by or ())]
+
+    @property
+    def series_keys(self) -> tuple[str, ...]:
+        return (*(self.partition_by or ()), *(self.series_by or ()))
 
     @property
     def is_as_of_a_number(self) -> bool:

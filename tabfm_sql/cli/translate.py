@@ -13,8 +13,25 @@ from tabfm_sql.errors import ArgumentError
 
 # sqlglot reads any PREDICT as ML.PREDICT, whose arguments differ, so ours are parsed by a prefix.
 _PREFIX = "__tabfm_"
-_FUNCTIONS = ("PREDICT", "EVALUATE")
-_ARGUMENTS = ("label_col", "n_ensembles", "model")
+_OF_TABLES = ("label_col", "n_ensembles", "model")
+_OF_SERIES = (
+    *("data_col", "timestamp_col", "model", "id_cols", "horizon", "confidence_level"),
+    *("output_historical_time_series", "context_window"),
+)
+# Each with its named arguments.
+_FUNCTIONS = {"PREDICT": _OF_TABLES, "EVALUATE": _OF_TABLES, "FORECAST": _OF_SERIES}
+_TABLES_FORM = (
+    2,
+    "two tables or queries",
+    "TABLE training, (SELECT ...), label_col => 'name'",
+    "TabFM is translated, and not that for time series",
+)
+_SERIES_FORM = (
+    1,
+    "a table or a query",
+    "TABLE history, data_col => 'name', timestamp_col => 'name'",
+    "one column and a horizon is translated. AI_FORECAST takes covariates",
+)
 
 
 def translate(sql: str) -> str:
@@ -64,17 +81,18 @@ def _rewritten(tree: exp.Expr) -> exp.Expr:
     cte_names = (f"prediction_input_{number}" for number in count(1))
     for call in reversed(calls):
         call.set("this", call.name.removeprefix(_PREFIX))
-        relations, select = call.expressions[:2], call.parent_select
-        if not select or [type(relation) for relation in relations] != [exp.Subquery] * 2:
+        arguments, select = _FUNCTIONS[call.name], call.parent_select
+        wanted, starts, example, form = _SERIES_FORM if arguments is _OF_SERIES else _TABLES_FORM
+        relations = call.expressions[:wanted]
+        if not select or [type(relation) for relation in relations] != [exp.Subquery] * wanted:
             raise ArgumentError(
-                f"AI.{call.name} starts with two tables or queries. "
-                f"Write AI.{call.name}(TABLE training, (SELECT ...), label_col => 'name')."
+                f"AI.{call.name} starts with {starts}. Write AI.{call.name}({example})."
             )
-        for named in call.expressions[2:]:
-            if isinstance(named, exp.Kwarg) and named.this.name.lower() not in _ARGUMENTS:
+        for named in call.expressions[wanted:]:
+            if isinstance(named, exp.Kwarg) and named.this.name.lower() not in arguments:
                 raise ArgumentError(
-                    f"AI.{call.name} takes {', '.join(_ARGUMENTS)}, and not {named.this.name}. "
-                    "Only its form for TabFM is translated, and not that for time series."
+                    f"AI.{call.name} takes {', '.join(arguments)}, and not {named.this.name}. "
+                    f"Only its form for {form}."
                 )
         for relation in relations:
             nests = any(inner.name in _FUNCTIONS for inner in relation.find_all(exp.Anonymous))

@@ -32,7 +32,7 @@ class Partitions:
     def __init__(self, whole: Pool) -> None:
         self.whole, self.options = whole, whole.options
         self.key_columns = _key_columns(whole.frame, self.options.partition_by)
-        self._rows = _rows_by_key(self.key_columns, len(whole))
+        self._rows = rows_by_key(self.key_columns, len(whole))
         if not self._rows or whole.frame.named(self.options.label_col)[0].is_empty:
             raise self._no_rows()
 
@@ -79,8 +79,8 @@ class Partitions:
         return pool
 
     def route(self, query: Frame) -> dict[Key, Ints]:
-        columns = [_comparable(query.columns[c.key], c) for c in self.key_columns]
-        return _rows_by_key(columns, query.rows)
+        columns = [comparable(query.columns[c.key], c) for c in self.key_columns]
+        return rows_by_key(columns, query.rows)
 
     def show(self, key: Key) -> str | None:
         return _show_key(self.key_columns, key) if key else None
@@ -116,7 +116,7 @@ def _key_columns(frame: Frame, names: tuple[str, ...] | None) -> list[Column]:
     return columns
 
 
-def _comparable(query: Column, context: Column) -> Column:
+def comparable(query: Column, context: Column) -> Column:
     """The query's key column, such that equal values are equal in Python."""
     kinds = {context.kind, query.kind}
     if kinds == {Kind.TEXT, Kind.UUID}:
@@ -129,7 +129,7 @@ def _comparable(query: Column, context: Column) -> Column:
     raise mismatch(query, context.sql_type)
 
 
-def _rows_by_key(columns: list[Column], rows: int) -> dict[Key, Ints]:
+def rows_by_key(columns: list[Column], rows: int) -> dict[Key, Ints]:
     """The row numbers of each key. Rows with a NULL in their key are in none."""
     if not columns:
         return {(): np.arange(rows)}

@@ -40,7 +40,7 @@ class Schema:
         named = {
             option: getattr(options, option) or ()
             for option in ("features", "exclude", "categorical", "partition_by", "group_by")
-        }
+        } | {"series_by": options.series_by or ()}
         for option, names in (named | {"time_col": filter(None, [options.time_col])}).items():
             for name in names:
                 if name not in self:

@@ -12,7 +12,10 @@ TINY = 1e-9  # beside values that are scaled to about 1
 def mean(values: Floats, axis: int = 1, weights: Floats | float = 1.0) -> Floats:
     """Of the known values; NaN, and no warning, where there are none."""
     is_known = ~np.isnan(values)
-    total, count = (np.where(is_known, values, 0) * weights).sum(axis), (is_known * weights).sum(axis)
+    total, count = (
+        (np.where(is_known, values, 0) * weights).sum(axis),
+        (is_known * weights).sum(axis),
+    )
     return np.asarray(total / np.where(count > 0, count, np.nan))
 
 

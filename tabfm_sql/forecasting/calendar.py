@@ -31,7 +31,9 @@ def calendar_terms(panel: Panel, positions: Ints) -> list[Floats]:
     return [term for under, term in terms.items() if frequency.length < under]
 
 
-def forecast_by_calendar(model: Model, panel: Panel, series: Series, horizon: int, options: Options) -> Floats:
+def forecast_by_calendar(
+    model: Model, panel: Panel, series: Series, horizon: int, options: Options
+) -> Floats:
     """It learns what is left beside a straight line, which then carries on."""
     series = series.tail(CONTEXT_STEPS)
     values = series.values

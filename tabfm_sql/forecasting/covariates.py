@@ -67,7 +67,9 @@ class Effects:
     def _terms(self, covariates: Floats) -> Floats:
         """The last axis has the numbers, and a flag for each value of each category."""
         parts = [
-            column[..., None] if codes is None else (column[..., None] == codes) + 0 * column[..., None]
+            column[..., None]
+            if codes is None
+            else (column[..., None] == codes) + 0 * column[..., None]
             for column, codes in zip(np.moveaxis(covariates, -1, 0), self._categories, strict=True)
         ]
         return np.concatenate(sorted(parts, key=lambda part: part.shape[-1]), -1)[..., :MOST_TERMS]
@@ -96,7 +98,9 @@ class Effects:
 
         def noise_of(slopes: Floats) -> Floats:
             left = yy - 2 * (slopes * xy).sum(1) + np.einsum("ni,nij,nj->n", slopes, xx, slopes)
-            return np.asarray(2 * (left.clip(0) + 0.1 * yy / rows) / np.maximum(rows - size, 1) + TINY)
+            return np.asarray(
+                2 * (left.clip(0) + 0.1 * yy / rows) / np.maximum(rows - size, 1) + TINY
+            )
 
         # Empirical Bayes: the slopes scatter about a common one, by as much as the data show.
         slopes, centre, variance = np.zeros((count, size)), np.zeros(size), np.ones(size)

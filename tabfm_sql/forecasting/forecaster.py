@@ -11,10 +11,8 @@ from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.forecasting.tabular import forecast_tabular
 from tabfm_sql.models.adapters.chronos import SeriesModel
 from tabfm_sql.models.base import Model
-from tabfm_sql.options import Options
+from tabfm_sql.options import FORECAST_COVERAGE, Options
 from tabfm_sql.series.panel import Panel
-
-COVERAGE = 0.8  # unless the options give another
 
 
 class Forecast(NamedTuple):
@@ -34,7 +32,7 @@ class Fold(NamedTuple):
 
 def forecast(model: Model, panel: Panel, horizon: int, options: Options) -> Forecast:
     """A series without a negative value gets no negative forecast."""
-    tail = round((1 - (options.coverage or COVERAGE)) / 2, 12)
+    tail = round((1 - (options.coverage or FORECAST_COVERAGE)) / 2, 12)
     levels, place = np.unique([tail, 1 - tail, *(options.quantiles or ())], return_inverse=True)
     if options.max_context:
         panel = panel.of(series.tail(options.max_context) for series in panel.series)

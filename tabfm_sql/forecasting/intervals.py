@@ -47,7 +47,10 @@ class ErrorModel:
         size = (evidence * size + 2 * USUAL_RATIO) / (evidence + 2)
         found = size * np.sqrt(np.pi / 2) * stdtrit(3 + evidence / 2, levels)
         if len(ratios):
-            seen, mirrored = np.quantile(ratios, levels), np.quantile(np.r_[ratios, -ratios], levels)
+            seen, mirrored = (
+                np.quantile(ratios, levels),
+                np.quantile(np.r_[ratios, -ratios], levels),
+            )
             seen += I["sym"] * (mirrored - seen)
             beyond = evidence * np.minimum(levels, 1 - levels)  # errors past each quantile
             found = np.sort(found + (seen - found) * beyond / (beyond + I["n0"] / 10))

@@ -75,7 +75,9 @@ def _filter(values: Floats, level: Floats, trend: Floats) -> tuple[Floats, Float
     """Moves the states to the last step. Gives the summed errors, and the mean of recent ones."""
     is_known = ~np.isnan(values)
     started = np.maximum.accumulate(is_known, axis=1)
-    is_recent = np.cumsum(is_known[:, ::-1], 1)[:, ::-1] <= np.maximum(is_known.sum(1) // 4, 8)[:, None]
+    is_recent = (
+        np.cumsum(is_known[:, ::-1], 1)[:, ::-1] <= np.maximum(is_known.sum(1) // 4, 8)[:, None]
+    )
     loss, recent, error = np.zeros((3, *level.shape))
     gain = ALPHA * BETA
     steps = (each.T[..., None].copy() for each in (filled(values), is_known, started, is_recent))

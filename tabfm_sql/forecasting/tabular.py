@@ -64,7 +64,9 @@ def forecast_tabular(
     now = trained.forecast(panel, np.arange(len(panel)))
     then = _Candidates(*(part[:0] for part in now))
     if past:
-        then = past.forecast(panel.take(owners).heads(lengths), np.flatnonzero(fold < CALENDAR_FOLDS))
+        then = past.forecast(
+            panel.take(owners).heads(lengths), np.flatnonzero(fold < CALENDAR_FOLDS)
+        )
     errors = panel.take(owners).following(lengths, horizon)[..., None] - then.each
     weights = blend_weights(errors, owners, len(panel), trained.prior)
     means = np.einsum("shc,sc->sh", now.each, weights)
@@ -81,7 +83,10 @@ class _Trained:
     """All that learns across series. `auto` has every candidate, and another model only its own."""
 
     def __init__(self, model: Model, panel: Panel, horizon: int, options: Options) -> None:
-        self._horizon, self._options = horizon, replace(options, n_ensembles=options.n_ensembles or 1)
+        self._horizon, self._options = (
+            horizon,
+            replace(options, n_ensembles=options.n_ensembles or 1),
+        )
         self._network, self._blends = None, isinstance(model, Auto)
         self.prior = np.ones(1)
         if isinstance(model, Auto):
@@ -106,14 +111,18 @@ class _Trained:
                 each = np.concatenate([simple.each, each], -1)
             if self._network:
                 each = np.concatenate([each, simple.baseline[..., None]], -1)
-                for at in np.flatnonzero(np.isin(rows, by_calendar) & (plain.lengths >= 12) & X["cal"]):
+                for at in np.flatnonzero(
+                    np.isin(rows, by_calendar) & (plain.lengths >= 12) & X["cal"]
+                ):
                     each[at, :, -1] = forecast_by_calendar(
                         self._network, plain, plain.series[at], self._horizon, self._options
                     )
             if self._blends:
                 # By absolute error, the best forecast of mostly zeros is zero, which adds up wrong.
                 is_sparse = np.array([*map(_is_sparse, (s.values for s in block.series))])
-                each[is_sparse, :, NAMES.index("seasonal naive") :] = simple.baseline[is_sparse, :, None]
+                each[is_sparse, :, NAMES.index("seasonal naive") :] = simple.baseline[
+                    is_sparse, :, None
+                ]
             if self._effects:
                 each = self._effects.restored(block, each)
             is_signed = np.array([np.nanmin(series.values) < 0 for series in block.series])

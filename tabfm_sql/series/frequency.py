@@ -65,6 +65,11 @@ class Frequency:
         """Steps, open or not."""
         return round(WEEK / self.length)
 
+    @property
+    def clock_change(self) -> int:
+        """The most steps that are skipped when clocks go forward."""
+        return int(HOUR // self.length) if self.zone else 0
+
     def wall_clock(self, times: Floats) -> Floats:
         if self.zone is None:
             return times
@@ -127,13 +132,14 @@ class Grid:
         frequency, ahead = self.frequency, np.arange(1, count + 1)
         if frequency.zone and frequency.length <= HOUR and not frequency.open_steps:
             return time + ahead * float(frequency.length)
-        clock = self.clock(self.steps(np.array([time])) + ahead)
-        if frequency.zone is None:
+        return self.times(self.steps(np.array([time])) + ahead)
+
+    def times(self, steps: Ints) -> Floats:
+        clock, zone = self.clock(steps), self.frequency.zone
+        if zone is None:
             return clock
-        zoned = pc.assume_timezone(
-            _timestamps(clock, None), frequency.zone, ambiguous="latest", nonexistent="latest"
-        )
-        return _seconds(zoned)
+        naive = _timestamps(clock, None)
+        return _seconds(pc.assume_timezone(naive, zone, ambiguous="earliest", nonexistent="latest"))
 
     @property
     def since_monday(self) -> int:

@@ -38,6 +38,15 @@ class Series:
     def clock(self, positions: Ints) -> Floats:
         return self.grid.clock(positions + self.first)
 
+    def times(self, positions: Ints) -> Floats:
+        return self.grid.times(positions + self.first)
+
+    def steps_without_covariates(self, horizon: int) -> int:
+        if not self.covariates.shape[1]:
+            return 0
+        ahead = self.covariates[len(self) : len(self) + horizon]
+        return horizon - int((~np.isnan(ahead)).any(1).sum())
+
     def head(self, count: int) -> Series:
         """As it was after that many steps. Its covariates are known ahead, and so stay."""
         return replace(self, values=self.values[:count])
@@ -107,7 +116,9 @@ class Panel:
             row[width - len(series) :][: len(known)] = known
         return values
 
-    def blocks(self, horizon: int = 0, most_cells: int = BLOCK_CELLS) -> Iterator[tuple[Ints, Panel]]:
+    def blocks(
+        self, horizon: int = 0, most_cells: int = BLOCK_CELLS
+    ) -> Iterator[tuple[Ints, Panel]]:
         """Parts of bounded size whose series are of like length, each with its rows."""
         lengths = self.lengths
         order = np.argsort(-lengths, kind="stable")

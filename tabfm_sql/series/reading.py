@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -41,24 +41,30 @@ class SeriesReader:
     source: str = "history"  # the relation, as a user would write it after FROM
     name: Callable[[int], str] = lambda _: "The series"
 
-    def read(self, rows: Mapping[int, Observations]) -> tuple[list[Panel], dict[int, str]]:
+    def read(
+        self, numbers: list[int], rows_of: Callable[[int], Observations]
+    ) -> tuple[list[Panel], dict[int, str]]:
         """A panel for each frequency, and why each series that is in none could not be read."""
-        times = {number: self._distinct(number, each.times) for number, each in rows.items()}
-        left_out = {
-            number: "no forecast: it has no values"
-            for number, each in rows.items()
-            if np.isnan(each.values).all()
-        }
-        pending, panels = [number for number in rows if number not in left_out], []
+        times, left_out, shared = {}, {}, np.zeros(0)
+        for number in numbers:
+            check_cancelled()
+            rows = rows_of(number)
+            if not np.array_equal(own := self._distinct(number, rows.times), shared):
+                shared = own  # most series have the same times, which are then held once
+            if np.isnan(rows.values).all():
+                left_out[number] = "no forecast: it has no values"
+            else:
+                times[number] = shared
+        pending, panels = list(times), []
         frequency = self._frequency([times[number] for number in pending]) if pending else None
         while frequency and (grids := self._grids(frequency, {n: times[n] for n in pending})):
-            series = [self._series(number, grid, rows[number]) for number, grid in grids.items()]
+            series = [self._series(number, grid, rows_of(number)) for number, grid in grids.items()]
             seasons = find_seasons(frequency, [each.values for each in series])
             panels.append(Panel(frequency, series, seasons))
             pending = [number for number in pending if number not in grids]
             long = [times[n] for n in pending if len(times[n]) >= OWN_FREQUENCY_ROWS]
             frequency = None if self.options.frequency else self._infer(long)
-        if pending and (not panels or len(pending) > len(rows) / 2):
+        if pending and (not panels or len(pending) > len(times) / 2):
             raise self._irregular([times[number] for number in pending], frequency)
         for number in pending:
             left_out[number] = (
@@ -96,7 +102,7 @@ class SeriesReader:
         previous, grid = np.zeros(0), None
         for number, own in times.items():
             check_cancelled()
-            if not np.array_equal(own, previous):
+            if own is not previous:
                 previous, grid = own, fit_grid(frequency, own)
                 if grid and not self.options.frequency and self._is_coarser(own, frequency):
                     grid = None

@@ -67,3 +67,18 @@ FROM
             FROM __tabfm_pairs
         )
     );
+
+CREATE MACRO IF NOT EXISTS ai.forecast(
+    history,
+    data_col := '$label_col', timestamp_col := '$unset', model := 'auto', id_cols := NULL,
+    horizon := 10, confidence_level := 0.95, output_historical_time_series := false,
+    context_window := NULL
+) AS TABLE
+FROM query(tabfm_sql_for(
+    'AI.FORECAST', model, {history: history, future: '$unset'},
+    {
+        label_col: data_col, time_col: timestamp_col, series_by: id_cols, horizon: horizon,
+        coverage: confidence_level, max_context: context_window,
+        with_history: output_historical_time_series::BOOLEAN
+    }
+));

@@ -70,3 +70,15 @@ CREATE OR REPLACE TEMP MACRO tabfm_time
     (t TIMESTAMP_NS) AS t,
     (t TIMESTAMPTZ) AS t,
     (t TIMESTAMPTZ_NS) AS t;
+
+-- Seconds since 1970, or a plain number, in the type of a history's time_col.
+CREATE OR REPLACE TEMP MACRO tabfm_as_time
+    (t, own) AS cast_to_type(t, own),
+    (t, own DATE) AS make_timestamp((t * 1e6)::BIGINT)::DATE,
+    (t, own TIMESTAMP) AS cast_to_type(make_timestamp((t * 1e6)::BIGINT), own),
+    (t, own TIMESTAMP_NS) AS cast_to_type(make_timestamp((t * 1e6)::BIGINT), own),
+    (t, own TIMESTAMPTZ) AS to_timestamp(t),
+    (t, own TIMESTAMPTZ_NS) AS cast_to_type(to_timestamp(t), own);
+
+-- BigQuery's forecasts have timestamps, also for a column of dates.
+CREATE OR REPLACE TEMP MACRO tabfm_timestamp (t) AS t, (t DATE) AS t::TIMESTAMP;

@@ -121,11 +121,11 @@ def _is_usable(options: Options) -> str:
     tests.append(f"tabfm_by_label({label}, true, NOT isnan({label}::DOUBLE), true)")
     if options.time_col:
         tests.append(f"abs({_days(options)}) < 1e100")
-        tests += _before_as_of(options) if options.as_of else ()
+        tests += before_as_of(options) if options.as_of else ()
     return " AND ".join(tests)
 
 
-def _before_as_of(options: Options) -> list[str]:
+def before_as_of(options: Options) -> list[str]:
     """A row's time is before as_of, and its label was known by then."""
     name, cut = options.time_col or "", options.as_of or ""
     if options.is_as_of_a_number:

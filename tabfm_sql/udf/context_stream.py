@@ -69,7 +69,7 @@ def admit(handle: pa.Array, hashes: pa.Array, cells: pa.Array) -> pa.Array:
     """For each row its random draw in [0, 1) if DuckDB should hold on to it, and else 1."""
     stream = _streams[handle[0].as_py()]
     if (sampler := stream.sampler) is None:
-        raise _lateral_join()
+        raise lateral_join()
     draw = sampler.draw(cells.values.to_numpy().reshape(len(cells), -1))
     keep = sampler.admit(_read_hashes(hashes, draw, stream.request.options)[0])
     if WEIGHT in stream.schema:  # a stored support is used whole
@@ -103,7 +103,7 @@ def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
     stream = _streams[handle[0].as_py()]
     request, sampler, stream.sampler = stream.request, stream.sampler, None
     if sampler is None or len(passed) > 1:
-        raise _lateral_join()
+        raise lateral_join()
     set_stage("reading the context")
     stream.blocks += [_joined(stream.batches)] if stream.batches else []
     options = request.options
@@ -126,7 +126,7 @@ def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
     return request, Call(models, names, stream.schema, Partitions(pool), stream.duckdb_version)
 
 
-def _lateral_join() -> ArgumentError:
+def lateral_join() -> ArgumentError:
     return ArgumentError(
         "A relation argument cannot refer to the columns of an outer query, as in a LATERAL "
         "join. Pass all the rows at once, and use partition_by for a context of each group."

@@ -6,9 +6,11 @@ a STRUCT, so that the shell can start without importing Arrow.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
+
+from tabfm_sql.options import FORECAST_COVERAGE
 
 
 class Shape(Enum):
@@ -19,6 +21,7 @@ class Shape(Enum):
     CONTEXT_ROWS = "rows of the context: run(call) gives each one's `position` and added columns"
     QUERY_ROWS = "each query row with added columns: run(call, query_schema) gives a ScoreBatch"
     SCORED_ROWS = "the same from a fitted table: run(table, query_schema) gives a ScoreBatch"
+    SERIES = "rows about the series of a history: run(series_call) gives them as Arrow structs"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,7 @@ class Function:
     hidden_columns: tuple[str, ...] = ()  # which only the report reads
     # Then outputs.py names and types its columns after the label, or for a TABLE its `signature`.
     predicts_label: bool = False
+    defaults: dict[str, Any] = field(default_factory=dict)  # where they differ from an option's
 
     @property
     def takes_model(self) -> bool:
@@ -214,6 +218,56 @@ FEATURES = Function(
         "role": str,
         "detail": str,
         "possible_leak": bool,
+    },
+)
+_SERIES = ("label_col", "time_col", "horizon", "series_by", "coverage", "frequency", "as_of")
+_SERIES_FITTING = ("partition_by", "features", "exclude", "categorical", "max_context", "seed")
+_SERIES_OPTIONS = (*_SERIES, *_SERIES_FITTING, "n_ensembles", "precision")
+_FORECAST_ERRORS = {
+    "mean_absolute_error": float,
+    "root_mean_squared_error": float,
+    "mean_absolute_scaled_error": float,
+    "weighted_absolute_percentage_error": float,
+    "bias": float,
+}
+FORECAST = Function(
+    "AI_FORECAST",
+    "forecast",
+    Shape.SERIES,
+    relations=("history", "future"),
+    options=(*_SERIES_OPTIONS, "quantiles"),
+    defaults={"coverage": FORECAST_COVERAGE},
+    columns={
+        "series": int,
+        **dict.fromkeys(("time", "mean", "lower", "upper"), float),
+        "quantiles": [{"key": float, "value": float}],
+        "forecast_status": str,
+    },
+)
+BACKTEST = Function(
+    "AI_BACKTEST",
+    "backtest",
+    Shape.SERIES,
+    relations=FORECAST.relations,
+    options=(*_SERIES_OPTIONS, "folds"),
+    takes_several_models=True,
+    defaults={"coverage": FORECAST_COVERAGE, "folds": 3},
+    columns={
+        "position": int,
+        "model": str,
+        "series": int,
+        "folds": int,
+        "rows": int,
+        **_FORECAST_ERRORS,
+        "coverage": float,
+        "interval_width": float,
+        "baseline": _FORECAST_ERRORS,
+        "season": int,
+        "forecast_status": str,
+        "forecasts": [
+            {"fold": int, "step": int}
+            | dict.fromkeys(("time", "actual", "predicted", "lower", "upper", "baseline"), float)
+        ],
     },
 )
 MODELS = Function(

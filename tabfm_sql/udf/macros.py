@@ -34,7 +34,7 @@ def new_caller() -> str:
 
 def bigquery_sql() -> str:
     """Statements that give a whole database the AI.* macros. Run them on a throwaway cursor."""
-    return Template(_read("bigquery.sql")).substitute(DEFAULTS)
+    return Template(_read("bigquery.sql")).substitute(DEFAULTS, unset=UNSET)
 
 
 @cache
@@ -45,9 +45,9 @@ def _public_macros() -> str:
 def _public_macro(function: Function) -> str:
     required = list(function.relations)
     optional: dict[str, object] = {}
-    if function.shape is Shape.TABLE and len(required) == 2:
+    if function.shape in (Shape.TABLE, Shape.SERIES) and len(required) == 2:
         optional[required.pop()] = UNSET
-    optional |= {name: DEFAULTS[name] for name in function.options}
+    optional |= {name: DEFAULTS[name] for name in function.options} | function.defaults
     if function.default_model:
         optional["model"] = function.default_model
     elif function.takes_model:

@@ -26,8 +26,9 @@ from tabfm_sql.udf.outputs import (
     outputs_of,
 )
 from tabfm_sql.udf.relations import read_relation
-from tabfm_sql.udf.request import Request, function_named
+from tabfm_sql.udf.request import BIGQUERY_FORECAST, Request, function_named
 from tabfm_sql.udf.score_sql import score_sql
+from tabfm_sql.udf.series_sql import SeriesSql, bigquery_model, series_options
 from tabfm_sql.udf.udf import sql_type
 
 
@@ -44,8 +45,12 @@ def plan(
         both = [read_relation(texts[each], each, request.caller) for each in function.relations]
         request = replace(request, sources=[relation.source for relation in both])
         return score_sql(request, *(relation.sql() for relation in both))
+    if function.shape is Shape.SERIES:
+        return _series_sql(name[0].as_py(), model[0].as_py(), relations, options, caller)
     names = _model_names(model[0].as_py(), function.takes_several_models)
     request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
+    if request.options.folds == 1:  # which only a backtest can have
+        raise ArgumentError("folds must be a whole number from 2 to 100, not 1.")
     for each in request.models:
         each.check(request.options)
     request.check_text_model()
@@ -58,6 +63,18 @@ def plan(
     return _table_sql(context, *second)
 
 
+def _series_sql(
+    name: str, model: Any, relations: pa.Array, options: pa.Array, caller: pa.Array
+) -> str:
+    given = _given(options)
+    model = bigquery_model(model) if name == BIGQUERY_FORECAST else model
+    names = _model_names(model, function_named(name).takes_several_models)
+    request = Request(name, names, series_options(name, given), caller[0].as_py())
+    _ = request.models  # refuses a name that is none
+    request, sources = _read_relations(request, relations[0].as_py())
+    return SeriesSql(request, *sources).sql(bool(given.get("with_history")))
+
+
 def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request, list[str]]:
     """The request with its sources, and the SQL of each relation that was passed."""
     options, caller, (first, *others) = request.options, request.caller, request.function.relations
@@ -67,7 +84,7 @@ def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request
     label = None if is_query else options.label_col
     time = None if is_query and options.time_col in options.not_features else options.time_col
     relations = [context] + [
-        read_relation(texts[name], name, caller, label, time, context, options.partition_by or ())
+        read_relation(texts[name], name, caller, label, time, context, options.series_keys)
         for name in others
         if is_query or texts[name] != UNSET
     ]

@@ -9,6 +9,8 @@ from tabfm_sql.udf.udf import Udf
 def _udf_of(function: Function) -> Udf:
     if function.shape in (Shape.QUERY_ROWS, Shape.SCORED_ROWS):
         return Udf(function.udf, "dispatch.score", function.columns, is_batch=True)
+    if function.shape is Shape.SERIES:
+        return Udf(function.udf, "series_stream.run", [function.columns])
     code = "dispatch.listing" if function.shape is Shape.LISTING else "dispatch.table"
     return Udf(function.udf, code, [function.columns])
 
@@ -20,6 +22,9 @@ UDFS = (
     Udf("tabfm_stream", "context_stream.start", int),
     Udf("tabfm_admit", "context_stream.admit", float, watched=False),
     Udf("tabfm_hold", "context_stream.hold", bool, watched=False),
+    Udf("tabfm_series", "series_stream.start", int),
+    Udf("tabfm_hold_history", "series_stream.hold_history", bool, watched=False),
+    Udf("tabfm_hold_future", "series_stream.hold_future", bool, watched=False),
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
     Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),

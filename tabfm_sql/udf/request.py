@@ -16,13 +16,13 @@ from tabfm_sql.models.base import Model
 from tabfm_sql.models.registry import find_model
 from tabfm_sql.options import Options
 from tabfm_sql.udf.access import has_external_access
-from tabfm_sql.udf.functions import FUNCTIONS, PREDICT, Function
+from tabfm_sql.udf.functions import FORECAST, FUNCTIONS, PREDICT, Function
 
-BIGQUERY_PREDICT = "AI.PREDICT"
+BIGQUERY_PREDICT, BIGQUERY_FORECAST = "AI.PREDICT", "AI.FORECAST"
 
 
 def function_named(name: str) -> Function:
-    return PREDICT if name == BIGQUERY_PREDICT else FUNCTIONS[name]
+    return {BIGQUERY_PREDICT: PREDICT, BIGQUERY_FORECAST: FORECAST}.get(name) or FUNCTIONS[name]
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ import numpy as np
 from tabfm_sql.data.arrays import Floats
 from tabfm_sql.data.inputs import TrainingSet
 from tabfm_sql.errors import ArgumentError, CheckpointError
-from tabfm_sql.models.adapters.extras import Extra
 from tabfm_sql.models.base import Model, Predictor
 from tabfm_sql.models.hub import Repository
 from tabfm_sql.models.openmp import import_torch
 from tabfm_sql.names import quote_text
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.cancellation import check_cancelled
+from tabfm_sql.runtime.extras import Extra
 from tabfm_sql.runtime.files import Stamp, file_stamp
 from tabfm_sql.runtime.progress import set_stage
 from tabfm_sql.runtime.threads import on_device_thread
