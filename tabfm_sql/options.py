@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from datetime import datetime, time
 from decimal import Decimal
@@ -17,6 +18,7 @@ from tabfm_sql.names import fold, quote_text
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
 NO_LABEL = "(no label)"  # the label_col of a function that needs none
 MEMBERS, PRESET_MEMBERS = 4, 32
+FORECAST_COVERAGE = 0.8
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
 
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?"
@@ -115,6 +117,20 @@ def _duration(value: Any) -> str:
         if re.fullmatch(_DURATION, text := value.strip().lower()):
             return f"INTERVAL '{text}'"
     raise ValueError("an interval such as INTERVAL 60 DAYS, or a number of days")
+
+
+def _frequency(value: Any) -> str:
+    """As `_duration` gives it, or 'business day'."""
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if re.fullmatch("(1 )?business[ _]days?", text):
+            return "business day"
+        unit = "day" if text == "daily" else text.removesuffix("ly")
+        value = f"1 {unit}" if text.isalpha() else value
+    with suppress(ValueError):
+        if re.search("[1-9]", literal := _duration(value)):
+            return literal
+    raise ValueError("a step such as INTERVAL 1 DAY, '15 minutes', 'month' or 'business day'")
 
 
 def _class(value: Any) -> str:
@@ -244,7 +260,7 @@ class Options:
         None,
         _duration,
         "How long after its `time_col` a row's label becomes known: "
-        "an INTERVAL, or a number of days",
+        "an INTERVAL, or a number of days. Of a forecast: an INTERVAL, or a number of steps",
         refuses_null=True,
     )
     half_life: float | None = _option(
@@ -253,6 +269,15 @@ class Options:
         "Prefer recent rows: one that is this many days older is half as likely to be chosen",
         affects_fit=False,
         refuses_null=True,
+    )
+    series_by: tuple[str, ...] | None = _option(
+        None, _names, "The columns that tell one series from another", affects_fit=False
+    )
+    frequency: str | None = _option(
+        None,
+        _frequency,
+        "The step of the series, such as `'1 week'` or `'business day'`. Default: from the times",
+        affects_fit=False,
     )
     calibrate: bool = _option(
         False, _switch, "Fit the probabilities to held-out context rows", affects_fit=False
@@ -289,7 +314,10 @@ class Options:
         affects_fit=False,
     )
     folds: int = _option(
-        5, _whole(2, 100), "Folds of cross-validation, without a test table", affects_fit=False
+        5,
+        _whole(1, 100),
+        "Folds of cross-validation, without a test table; of a backtest, by default 3",
+        affects_fit=False,
     )
     draws: int = _option(
         1, _whole(1, 1000), "How often the support is drawn, for `spread`", affects_fit=False
@@ -344,6 +372,10 @@ class Options:
     def always_read(self) -> list[str]:
         """The context's columns that are needed whatever `features` and `exclude` say."""
         return [*self.not_null, *(self.group_by or ()), *(self.columns or ())]
+
+    @property
+    def series_keys(self) -> tuple[str, ...]:
+        return (*(self.partition_by or ()), *(self.series_by or ()))
 
     @property
     def is_as_of_a_number(self) -> bool:

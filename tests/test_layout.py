@@ -13,7 +13,8 @@ PACKAGE = ROOT / "tabfm_sql"
 LAYERS = [
     *("dbt", "cli", "__init__", "notebook", "demo", "extension", "reporting", "udf", "tasks"),
     "cleaning",
-    *("fitted", "cluster", "pretraining", "models", "context", "features", "data", "runtime"),
+    *("forecasting", "fitted", "cluster", "pretraining", "models", "series", "context"),
+    *("features", "data", "runtime"),
     *("options", "settings", "names", "limits", "errors", "version"),
 ]
 
