@@ -26,7 +26,9 @@ def complete_part(name: str, rows: int, columns: int) -> pd.DataFrame:
     table = table.loc[:, table.isna().mean() < 0.1].dropna()
     table = table.iloc[rng.permutation(len(table))[:rows]].reset_index(drop=True)
     levels = table.nunique()
-    usable = [c for c in table if levels[c] > 1 and (is_number(table[c]) or levels[c] <= MAX_LEVELS)]
+    usable = [
+        c for c in table if levels[c] > 1 and (is_number(table[c]) or levels[c] <= MAX_LEVELS)
+    ]
     table = table[[usable[at] for at in sorted(rng.permutation(len(usable))[:columns])]]
     return table.astype({c: float if is_number(table[c]) else "str" for c in table})
 
@@ -39,7 +41,9 @@ def hide(table: pd.DataFrame, at_random: bool) -> pd.DataFrame:
     """Unless at random, a cell's chance rises with the rank of the next column's cell."""
     ranks = np.roll(table.rank(pct=True).to_numpy(), -1, axis=1)
     weight = np.ones(table.shape) if at_random else np.exp(3 * ranks)
-    return table.mask(np.random.default_rng(1).random(table.shape) < HIDDEN * weight / weight.mean(0))
+    return table.mask(
+        np.random.default_rng(1).random(table.shape) < HIDDEN * weight / weight.mean(0)
+    )
 
 
 def iterative_imputer(gappy: pd.DataFrame) -> pd.DataFrame:
@@ -70,7 +74,7 @@ def iterative_imputer(gappy: pd.DataFrame) -> pd.DataFrame:
 
 
 def error(filled: pd.DataFrame, gappy: pd.DataFrame, truth: pd.DataFrame) -> float:
-    """The mean over columns of the RMSE in standard deviations, or of the share of wrong classes."""
+    """The mean over columns of the RMSE in standard deviations, or the share of wrong classes."""
     errors = []
     for name, cells in truth.items():
         found, wanted = filled[name][gappy[name].isna()], cells[gappy[name].isna()]
@@ -104,7 +108,9 @@ def main() -> None:
     for number, name in enumerate(tables.CHECKS if arguments.check else tables.SUITE):
         truth, at_random = complete_part(name, arguments.rows, arguments.columns), number % 2 == 0
         gappy = hide(truth, at_random)
-        filled, seconds = zip(*(cpu_timed(w, gappy) for w in (ours, iterative_imputer)), strict=True)
+        filled, seconds = zip(
+            *(cpu_timed(w, gappy) for w in (ours, iterative_imputer)), strict=True
+        )
         results.append([*(error(each, gappy, truth) for each in filled), *seconds])
         print_row(name, "at random" if at_random else "by a column", *results[-1])
     print_row("Mean", "", *np.mean(results, axis=0))

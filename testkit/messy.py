@@ -19,7 +19,8 @@ def order_lines(rows: int, products: int = 30, more_columns: int = 0) -> str:
     )
     return f"""
         SELECT id, 'item ' || item AS product, {DEPARTMENTS}[1 + item % 6] AS department,
-            round(2 * exp(item * 7 % 30 / 10) * (0.95 + {uniform(2)} / 10), 2)::DECIMAL(8, 2) AS price,
+            round(2 * exp(item * 7 % 30 / 10) * (0.95 + {uniform(2)} / 10), 2)
+                ::DECIMAL(8, 2) AS price,
             (1 + floor(8 * {uniform(3)}))::INTEGER AS quantity,
             round(price * quantity * if(is_member, 0.9, 1), 2)::DOUBLE AS total,
             round(quantity * (1 + item % 4) * (0.9 + {uniform(4)} / 5), 1) AS weight_kg,
@@ -27,7 +28,8 @@ def order_lines(rows: int, products: int = 30, more_columns: int = 0) -> str:
             ['web', 'store', 'phone'][1 + floor(if(is_member, 2, 3) * {uniform(6)})::INT] AS channel
             {more}
         FROM (
-            SELECT id, floor({products} * {uniform(1)})::INTEGER AS item, {uniform(7)} < 0.4 AS is_member
+            SELECT id, floor({products} * {uniform(1)})::INTEGER AS item,
+                {uniform(7)} < 0.4 AS is_member
             FROM range({rows}) AS t(id)
         )"""
 

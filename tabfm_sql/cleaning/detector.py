@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tabfm_sql.cleaning.judges import ClassJudge, NumberJudge
 from tabfm_sql.cleaning.sample import Rows, Sample
-from tabfm_sql.cleaning.surprise import row_scores
+from tabfm_sql.cleaning.surprise import row_scores, threshold
 from tabfm_sql.cleaning.variables import Categorical, Numeric
 from tabfm_sql.data.arrays import Flags, Floats, Ints, hash_rows, rank_within
 from tabfm_sql.data.frame import Frame
@@ -24,9 +24,6 @@ FOLDS, FOLDS_OF_MANY, MANY_ROWS = 3, 2, 6000
 CALIBRATED_ROWS = 20_000
 COPIES = 3  # equal rows share a fold up to this many, so that those of a join vouch for nothing
 SUSPECTS, ODD_CELL = 3, 1  # how many of a row's cells may be its fault, and from what surprise
-FLAGGED_SHARE = 0.01
-MIN_FLAGGED_SCORE = np.log(10)
-CLEAR_GAP = 5  # beyond the 95th percentile of the scores, in its distance from the 75th
 
 
 class Verdicts(NamedTuple):
@@ -78,12 +75,17 @@ class Detector:
             left[rows, rank] = np.nansum(self._judge(repaired, fold[rows])[0], axis=1)
             worst = ranked[np.arange(frame.rows), left.argmin(1)]
         variables = [self._sample.variables[at] for at in self._targets]
-        texts = [each.write(np.nan_to_num(expected[worst == at, at])) for at, each in enumerate(variables)]
+        texts = [
+            each.write(np.nan_to_num(expected[worst == at, at]))
+            for at, each in enumerate(variables)
+        ]
         place = np.argsort(np.argsort(worst, kind="stable"))
         return Verdicts(
             score,
             score > self._threshold,
-            pa.array([each.column.name for each in variables]).take(pa.array(worst, mask=~is_judged)),
+            pa.array([each.column.name for each in variables]).take(
+                pa.array(worst, mask=~is_judged)
+            ),
             pa.concat_arrays(texts).take(pa.array(place, mask=~is_judged)),
         )
 
@@ -97,22 +99,14 @@ class Detector:
         variable, values = sample.variables[target], sample.rows.values[:, target]
         is_wide = isinstance(variable, Categorical) and variable.count > MAX_CATEGORIES
         has_enough = np.count_nonzero(~np.isnan(values)) >= MIN_ROWS
-        return has_enough and not sample.refusal(target) and bool(sample.options.columns or not is_wide)
+        return (
+            has_enough
+            and not sample.refusal(target)
+            and bool(sample.options.columns or not is_wide)
+        )
 
     def _hashes(self, table: Rows) -> Ints:
         """Of the cells that any model reads."""
         read = sorted({*self._sample.features, *self._targets})
         hashes = hash_rows((table.values[:, at] for at in read), len(table.values))
         return (hashes >> np.uint64(2)).astype(np.int64)
-
-
-def threshold(scores: Floats, table_rows: float) -> float:
-    """The score past which a row is flagged, from the scores of some of that many rows.
-
-    No more than 1% pass it, unless more stand clear of the rest.
-    """
-    error = np.sqrt(FLAGGED_SHARE * max(1 / len(scores) - 1 / table_rows, 0))
-    allowed = int(max(FLAGGED_SHARE - 3 * error, 0) * len(scores))
-    top = np.sort(scores)[-1 - allowed] + 1e-3  # a row that is scored again may round otherwise
-    high, higher = np.quantile(scores, [0.75, 0.95], method="lower")
-    return float(max(MIN_FLAGGED_SCORE, min(top, higher + CLEAR_GAP * (higher - high))))

@@ -101,7 +101,9 @@ class Sample:
         named = {*map(fold, options.columns or ())}
         # Those to fill or to judge. A part of a STRUCT or an ARRAY is only learnt from.
         self.chosen = [
-            at for at, c in enumerate(columns) if len(c.path) == 1 and (not named or c.key[0] in named)
+            at
+            for at, c in enumerate(columns)
+            if len(c.path) == 1 and (not named or c.key[0] in named)
         ]
         if named:
             raise_together([*filter(None, map(self.refusal, self.chosen))], is_of_context=True)
@@ -155,7 +157,9 @@ class Sample:
             columns=None,
             partition_by=None,
         )
-        pool = replace(Pool.of(self.rows.frame(features, rows).updated([label]), options), task=task)
+        pool = replace(
+            Pool.of(self.rows.frame(features, rows).updated([label]), options), task=task
+        )
         classes = np.array(pool.labels.classes, int)
         support = Support(pool, np.zeros(len(rows), np.int64), ALL)
         try:

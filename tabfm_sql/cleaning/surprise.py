@@ -17,8 +17,12 @@ BINS, BIN_ROWS, PRIOR_ROWS = 10, 90, 30  # along the prediction, each with a sca
 # In standard deviations of the column:
 MIN_SCALE, FAULT_SCALE, BANDWIDTH = 0.02, 1.5, 0.15
 RARE, RAREST = 0.1, 0.001  # the densities between which a value counts as rarer and rarer
+FAULT_ERRORS = 5  # the scale of a fault in a series, in its usual errors
 EVEN_SHARE = 0.3  # of wrong categories, that are drawn without regard to how common they are
 FAULTY_CELLS, MAX_FAULTY_SHARE = 2.5, 0.25  # expected in a row that has a fault
+FLAGGED_SHARE = 0.01
+MIN_FLAGGED_SCORE = np.log(10)
+CLEAR_GAP = 5  # beyond the 95th percentile of the scores, in its distance from the 75th
 
 
 class ClassSurprise:
@@ -70,11 +74,23 @@ class NumberSurprise:
             )
         scale = np.interp(expected / self._unit, self._centres, self._scales)
         scale = np.hypot(scale * np.exp(lacks @ self._widening), self._least)
-        as_expected = np.log(PEAK / scale) - (FREEDOM + 1) / 2 * np.log1p((miss / scale) ** 2 / FREEDOM)
         # The tails of t reach values that the column never has.
         rarity = np.log(np.interp(z, self._grid, self._density).clip(RAREST, RARE) / RARE) / 2
-        as_fault = -np.log(np.pi * FAULT_SCALE * (1 + (z / FAULT_SCALE) ** 2))  # Cauchy's density
-        return np.asarray(as_fault - as_expected - rarity)
+        return np.asarray(_log_cauchy(z, FAULT_SCALE) - _log_t(miss, scale) - rarity)
+
+
+def forecast_surprise(miss: Floats, scale: Floats) -> Floats:
+    """``scale`` is the absolute error to expect. A fault lies several times as far off."""
+    z = (miss / scale).clip(-1e100, 1e100)
+    return _log_cauchy(z, FAULT_ERRORS) - _log_t(z, 1.0)
+
+
+def _log_t(miss: Floats, scale: Floats | float) -> Floats:
+    return np.log(PEAK / scale) - (FREEDOM + 1) / 2 * np.log1p((miss / scale) ** 2 / FREEDOM)
+
+
+def _log_cauchy(miss: Floats, scale: float) -> Floats:
+    return -np.log(np.pi * scale * (1 + (miss / scale) ** 2))
 
 
 def row_scores(surprises: Floats) -> Floats:
@@ -82,3 +98,15 @@ def row_scores(surprises: Floats) -> Floats:
     share = min(MAX_FAULTY_SHARE, FAULTY_CELLS / surprises.shape[1])
     each = np.logaddexp(np.log(1 - share), np.log(share) + np.nan_to_num(surprises))
     return np.asarray(each.sum(1))
+
+
+def threshold(scores: Floats, table_rows: float) -> float:
+    """The score past which a row is flagged, from the scores of some of that many rows.
+
+    No more than 1% pass it, unless more stand clear of the rest.
+    """
+    error = np.sqrt(FLAGGED_SHARE * max(1 / len(scores) - 1 / table_rows, 0))
+    allowed = int(max(FLAGGED_SHARE - 3 * error, 0) * len(scores))
+    top = np.sort(scores)[-1 - allowed] + 1e-3  # a row that is scored again may round otherwise
+    high, higher = np.quantile(scores, [0.75, 0.95], method="lower")
+    return float(max(MIN_FLAGGED_SCORE, min(top, higher + CLEAR_GAP * (higher - high))))

@@ -95,7 +95,7 @@ class Numeric(Variable):
         filled = np.flatnonzero(~np.isnan(values))
         distinct, first = np.unique(values[filled], return_index=True)
         self._low, self._high = distinct[0], distinct[-1]
-        self.step, self._places = _grid(distinct)
+        self.step, self._places = grid_of(distinct)
         # Text keeps its spelling, and very long numbers their digits, by copying the nearest cell.
         self._copied: tuple[Floats, pa.Array] | None = None
         if column.kind is Kind.TEXT or (isinstance(read, NumberReader) and read.origin):
@@ -113,7 +113,9 @@ class Numeric(Variable):
         return values if self._log_unit is None else np.arcsinh(values / self._log_unit)
 
     def unscaled(self, values: Floats) -> Floats:
-        return values if self._log_unit is None else np.sinh(values.clip(-700, 700)) * self._log_unit
+        return (
+            values if self._log_unit is None else np.sinh(values.clip(-700, 700)) * self._log_unit
+        )
 
     def step_at(self, value: float) -> float:
         """How far apart the values that it reads lie there."""
@@ -170,7 +172,7 @@ def variable_of(
     values = read(column)
     distinct = np.unique(values[~np.isnan(values)])
     if isinstance(read, NumberReader) and not read.is_duration:
-        if len(distinct) <= 2 and column.kind is not Kind.TEXT or read.context_type == "BOOLEAN":
+        if (len(distinct) <= 2 and column.kind is not Kind.TEXT) or read.context_type == "BOOLEAN":
             return Categorical(column)
         if not (distinct % 1).any() and column.kind is not Kind.TEXT:
             if _are_codes(column, distinct, filled):
@@ -195,10 +197,10 @@ def _are_codes(column: Column, distinct: Floats, filled: int) -> bool:
     if is_named_like_amount(column) or len(distinct) > min(FEW_CODES, filled / 5):
         return False
     is_one_width = distinct[0] >= 100 and len({*np.log10(distinct).astype(int)}) == 1
-    return bool(is_one_width and np.ptp(distinct) > 3 * len(distinct) * _grid(distinct)[0])
+    return bool(is_one_width and np.ptp(distinct) > 3 * len(distinct) * grid_of(distinct)[0])
 
 
-def _grid(distinct: Floats) -> tuple[float, int]:
+def grid_of(distinct: Floats) -> tuple[float, int]:
     """The step in which the values go, such as 0.01 or a day, and its decimal places; else 0."""
     largest = np.abs(distinct).max()
     for places in range(MAX_PLACES + 1):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 
 from tabfm_sql.cleaning.sample import Keep, Sample
 from tabfm_sql.context.partitions import Key

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from tabfm_sql.options import FORECAST_COVERAGE
+from tabfm_sql.options import FORECAST_COVERAGE, NO_LABEL
 
 
 class Shape(Enum):
@@ -290,7 +290,8 @@ ANOMALIES = Function(
     "anomalies",
     Shape.QUERY_ROWS,
     relations=("table",),
-    options=_CLEANING,
+    options=(*_CLEANING, "label_col", "time_col", "series_by", "frequency"),
+    defaults={"label_col": NO_LABEL},
     is_unsupervised=True,
     columns={
         "anomaly_score": float,
@@ -318,3 +319,11 @@ MODELS = Function(
 )
 
 FUNCTIONS = {each.name: each for each in list(globals().values()) if isinstance(each, Function)}
+# It has no macro of its own. `step` counts a series' different times.
+SERIES_ANOMALIES = Function(
+    "AI_ANOMALIES of series",
+    "series_anomalies",
+    Shape.SERIES,
+    relations=ANOMALIES.relations,
+    columns={"series": int, "step": int, **ANOMALIES.columns},
+)

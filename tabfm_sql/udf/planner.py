@@ -10,12 +10,19 @@ from typing import Any
 import pyarrow as pa
 
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.limits import MAX_TEST_ROWS, SAMPLE_ROWS
+from tabfm_sql.limits import MAX_TEST_ROWS
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import NO_LABEL, UNSET, Options
 from tabfm_sql.udf.advice import advising
-from tabfm_sql.udf.context_sql import ContextSql, label_sql, row_and_keys, schema_of, with_named_columns
-from tabfm_sql.udf.functions import PREDICT, Shape
+from tabfm_sql.udf.cleaning_sql import SeriesAnomaliesSql, asks_for_series, with_bounded_sample
+from tabfm_sql.udf.context_sql import (
+    ContextSql,
+    label_sql,
+    row_and_keys,
+    schema_of,
+    with_named_columns,
+)
+from tabfm_sql.udf.functions import PREDICT, SERIES_ANOMALIES, Shape
 from tabfm_sql.udf.outputs import (
     ANCHOR,
     CHECKED,
@@ -52,12 +59,16 @@ def plan(
     request = Request(name[0].as_py(), names, Options.parse(given), caller[0].as_py())
     if request.options.folds == 1:  # which only a backtest can have
         raise ArgumentError("folds must be a whole number from 2 to 100, not 1.")
+    if function.is_unsupervised and asks_for_series(request.options):
+        request = replace(request, name=SERIES_ANOMALIES.name)
+        request, (table,) = _read_relations(request, relations[0].as_py())
+        return SeriesAnomaliesSql(request, table).rows_sql()
     for each in request.models:
         each.check(request.options)
     request.check_text_model()
     request, (first, *second) = _read_relations(request, relations[0].as_py())
     if function.is_unsupervised:
-        request, second = _with_bounded_sample(request), [first]
+        request, second = with_bounded_sample(request), [first]
     context = ContextSql(request, first)
     if function.shape is Shape.QUERY_ROWS:
         return _query_rows_sql(context, *second)
@@ -95,12 +106,6 @@ def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request
     with advising(request):
         rows = context.sql()
     return request, [rows, *(relation.sql() for relation in relations[1:])]
-
-
-def _with_bounded_sample(request: Request) -> Request:
-    options = request.options
-    rows = options.max_context or min(request.models[0].max_context, SAMPLE_ROWS)
-    return replace(request, options=replace(options, max_context=rows, support="uniform"))
 
 
 def _given(options: pa.StructArray) -> dict[str, Any]:

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from tabfm_sql.udf.functions import FUNCTIONS, PLAIN_COLUMNS, PLAIN_UDF, Function, Shape
+from tabfm_sql.udf.functions import (
+    FUNCTIONS,
+    PLAIN_COLUMNS,
+    PLAIN_UDF,
+    SERIES_ANOMALIES,
+    Function,
+    Shape,
+)
 from tabfm_sql.udf.udf import Udf
 
 
@@ -25,6 +32,7 @@ UDFS = (
     Udf("tabfm_series", "series_stream.start", int),
     Udf("tabfm_hold_history", "series_stream.hold_history", bool, watched=False),
     Udf("tabfm_hold_future", "series_stream.hold_future", bool, watched=False),
+    _udf_of(SERIES_ANOMALIES),
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
     Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),

@@ -16,12 +16,14 @@ from tabfm_sql.models.base import Model
 from tabfm_sql.models.registry import find_model
 from tabfm_sql.options import Options
 from tabfm_sql.udf.access import has_external_access
-from tabfm_sql.udf.functions import FORECAST, FUNCTIONS, PREDICT, Function
+from tabfm_sql.udf.functions import FORECAST, FUNCTIONS, PREDICT, SERIES_ANOMALIES, Function
 
 BIGQUERY_PREDICT, BIGQUERY_FORECAST = "AI.PREDICT", "AI.FORECAST"
 
 
 def function_named(name: str) -> Function:
+    if name == SERIES_ANOMALIES.name:
+        return SERIES_ANOMALIES
     return {BIGQUERY_PREDICT: PREDICT, BIGQUERY_FORECAST: FORECAST}.get(name) or FUNCTIONS[name]
 
 

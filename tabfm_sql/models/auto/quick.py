@@ -1,4 +1,4 @@
-"""What `auto` stands for where every column of a table needs a model: a blend at a tenth of the cost."""
+"""What `auto` stands for where every column of a table needs a model: a much cheaper blend."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _try_forest(cv: CrossValidation) -> Candidate:
 
 
 class Forest(Predictor):
-    """Extra trees. They are asked one by one, since scikit-learn's loop takes longer than they do."""
+    """Extra trees. Each is asked directly, since scikit-learn's loop is slower than they are."""
 
     def __init__(self, seed: int, data: TrainingSet) -> None:
         from sklearn.ensemble import ExtraTreesRegressor  # slow to import
