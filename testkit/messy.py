@@ -42,3 +42,10 @@ def spoilt(table: str) -> str:
             if(id % 100 = 67, {DEPARTMENTS}[1 + list_position({DEPARTMENTS}, department) % 6],
                 department) AS department
         ) FROM {table}"""
+
+
+def with_gaps(table: str, share: float) -> str:
+    """That share of the cells of every column but `id` is NULL."""
+    each = "COLUMNS(* EXCLUDE (id))"
+    is_hidden = f"hash(id || alias({each})) % 1000 < {1000 * share}"
+    return f"SELECT id, if({is_hidden}, NULL, {each}) AS '\\0' FROM {table}"

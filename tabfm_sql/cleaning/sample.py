@@ -25,7 +25,6 @@ from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.errors import DataError, NothingToLearnError, raise_together
-from tabfm_sql.features.labels import blank_as_null
 from tabfm_sql.features.plan import read_roles
 from tabfm_sql.features.roles import is_key
 from tabfm_sql.fitted.contexts import CachedPredictor, Contexts
@@ -50,10 +49,10 @@ class Rows:
     """Some rows of the table, with a column of ``values`` for each variable."""
 
     values: Floats
-    features: list[Column]
+    features: list[list[Column]]
 
     def frame(self, variables: Iterable[int], rows: Ints) -> Frame:
-        return Frame((self.features[at] for at in variables), len(self.values)).take(rows)
+        return Frame((c for at in variables for c in self.features[at]), len(self.values)).take(rows)
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,14 @@ class Sample:
         order = pool.frame.order()[np.random.default_rng(options.seed).permutation(len(pool))]
         self.frame = pool.frame.take(order)
         columns = [self.frame.columns[column.key] for column in pool.features]
-        columns = [c for c in columns if c.kind is not Kind.OTHER and not blank_as_null(c).is_empty]
+        roles = read_roles((c for c in columns if c.kind is not Kind.OTHER), options)
         categorical = {*map(fold, options.categorical or ())}
-        self.variables = [
-            variable_of(c, role, self.table_rows, c.key[0] in categorical, is_for_anomalies)
-            for c, role in read_roles(columns, options).items()
-        ]
+        found = {
+            c: variable_of(c, role, self.table_rows, c.key[0] in categorical, is_for_anomalies)
+            for c, role in roles.items()
+        }
+        columns = [column for column, variable in found.items() if variable]
+        self.variables = [variable for variable in found.values() if variable]
         self.rows = self.read(self.frame)
         listed, excluded = ({*map(fold, n or ())} for n in (options.features, options.exclude))
 
@@ -136,7 +137,7 @@ class Sample:
     def rows_of(self, frame: Frame, values: Floats) -> Rows:
         """With these values in place of the frame's own."""
         pairs = zip(self.variables, values.T, strict=True)
-        return Rows(values, [v.feature(frame.columns[v.column.key], own) for v, own in pairs])
+        return Rows(values, [v.features(frame.columns[v.column.key], own) for v, own in pairs])
 
     def fit(self, target: int, rows: Ints, labels: Floats) -> ColumnModel:
         """Learns one variable from those of ``rows`` whose label is not NaN, as many as fit."""

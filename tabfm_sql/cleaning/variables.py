@@ -12,19 +12,20 @@ import pyarrow.compute as pc
 from tabfm_sql.data.arrays import Flags, Floats
 from tabfm_sql.data.frame import Column, Kind
 from tabfm_sql.data.target import Target
-from tabfm_sql.features.encoders import DAY
 from tabfm_sql.features.labels import blank_as_null
 from tabfm_sql.features.readers import (
+    NUMERIC,
+    TEXTUAL,
     UNKNOWN,
     CategoryReader,
     InstantReader,
     NumberReader,
-    counts_of,
     map_distinct,
 )
 from tabfm_sql.features.roles import Role, is_id, is_key
 from tabfm_sql.features.text.spelling import means_missing
 from tabfm_sql.features.whole_numbers import is_named_like_amount, is_named_like_code
+from tabfm_sql.series.frequency import DAY, MONDAY, WEEK, YEAR
 
 KEY, FREE_TEXT = "a key", "free text"
 MOSTLY_UNIQUE = 0.7  # different values for each filled cell
@@ -48,7 +49,7 @@ class Variable(ABC):
         """As text that DuckDB casts to the column's type."""
 
     @abstractmethod
-    def feature(self, column: Column, values: Floats) -> Column:
+    def features(self, column: Column, values: Floats) -> list[Column]:
         """What a model reads of cells that `read` has given these ``values``."""
 
     def gaps(self, column: Column) -> Flags:
@@ -71,11 +72,11 @@ class Categorical(Variable):
     def write(self, values: Floats) -> pa.Array:
         return _as_text(replace(self._cells, values=self._cells.values.take(values.astype(int))))
 
-    def feature(self, column: Column, values: Floats) -> Column:
+    def features(self, column: Column, values: Floats) -> list[Column]:
         if self.identifies == FREE_TEXT:
-            return column
+            return [column]
         codes = pa.array(np.nan_to_num(values, nan=UNKNOWN).astype(int), mask=np.isnan(values))
-        return Column(column.path, "BIGINT", Kind.INTEGER, codes, column.sizes)
+        return [Column(column.path, "BIGINT", Kind.INTEGER, codes, column.sizes)]
 
 
 class Numeric(Variable):
@@ -135,13 +136,17 @@ class Numeric(Variable):
         if self.step:
             steps = np.round((values - self._low) / self.step)
             values = np.round(self._low + steps * self.step, self._places) + 0.0
-        kind = Kind.FRACTION if self.column.kind is Kind.BOOLEAN else self.column.kind
-        return _as_text(replace(self.column, kind=kind, values=pa.array(values)))
+        return _as_text(replace(self.column, values=pa.array(values)))
 
-    def feature(self, column: Column, values: Floats) -> Column:
-        kind = Kind.INSTANT if self.is_date else Kind.FRACTION
-        cells = pa.array(self.clipped(values), from_pandas=True)
-        return Column(column.path, "DOUBLE", kind, cells, column.sizes)
+    def features(self, column: Column, values: Floats) -> list[Column]:
+        """A date comes as its parts, since a model would read a missing one as the mean date."""
+        parts = [self.clipped(values)]
+        if self.is_date:
+            parts += [values % YEAR, (values - MONDAY) % WEEK // DAY, values % DAY]
+        return [
+            Column((*column.key, at), "DOUBLE", Kind.FRACTION, pa.array(part, from_pandas=True))
+            for at, part in enumerate(parts)
+        ]
 
     def gaps(self, column: Column) -> Flags:
         """A remark such as 'on request' has no value either, but it is not overwritten."""
@@ -152,33 +157,39 @@ class Numeric(Variable):
 
 def variable_of(
     column: Column, role: Role, rows: float, is_categorical: bool, takes_logs: bool
-) -> Variable:
-    """``column`` has some value, and is sampled from that many ``rows``."""
-    counts = counts_of(blank_as_null(column).values)
-    filled = sum(counts.values())
-    is_unique = len(counts) > max(2, MOSTLY_UNIQUE * filled)
+) -> Variable | None:
+    """For a column that is sampled from that many ``rows``. None if it has no usable value."""
+    cells = blank_as_null(column).values.drop_null()
+    if not len(cells):
+        return None
+    is_unique = pc.count_distinct(cells).as_py() > max(2, MOSTLY_UNIQUE * len(cells))
     if is_categorical:
         return Categorical(column)
     if is_key(column) or is_id(column):
         return Categorical(column, KEY)
     read = role.read
+    if column.kind not in TEXTUAL:  # a role has no reader for a constant
+        is_date = column.kind is Kind.INSTANT
+        read = InstantReader(column.sql_type) if is_date else NumberReader.fit(column)
     if not isinstance(read, NumberReader | InstantReader):
-        if column.sql_type != "VARCHAR" or not counts:
+        if column.sql_type.startswith("ENUM"):
             return Categorical(column)
-        spaces = pc.mean(pc.count_substring(column.values, " ")).as_py()
+        spaces = pc.mean(pc.count_substring(cells, " ")).as_py()
         if is_unique:
             return Categorical(column, FREE_TEXT if role.name == "text" or spaces else KEY)
         return Categorical(column, FREE_TEXT if spaces >= SENTENCE_SPACES else None)
     values = read(column)
-    distinct = np.unique(values[~np.isnan(values)])
-    if isinstance(read, NumberReader) and not read.is_duration:
-        if (len(distinct) <= 2 and column.kind is not Kind.TEXT) or read.context_type == "BOOLEAN":
-            return Categorical(column)
-        if not (distinct % 1).any() and column.kind is not Kind.TEXT:
-            if _are_codes(column, distinct, filled):
-                return Categorical(column, KEY if is_unique else None)
-            if len(distinct) == filled >= MIN_KEYS and np.ptp(distinct) < 1.1 * rows:
-                return Numeric(column, read, False, KEY)  # the rows are numbered
+    if not len(distinct := np.unique(values[~np.isnan(values)])):
+        return None
+    if read.context_type == "BOOLEAN":
+        return Categorical(column)
+    if column.kind in NUMERIC:
+        is_whole = not (distinct % 1).any()
+        if len(distinct) <= 2 or (is_whole and _are_codes(column, distinct, len(cells))):
+            return Categorical(column, KEY if is_unique else None)
+        is_count = len(distinct) == len(cells) >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
+        if is_whole and is_count:  # the rows are numbered
+            return Numeric(column, read, False, KEY)
     return Numeric(column, read, takes_logs)
 
 
