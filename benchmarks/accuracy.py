@@ -6,13 +6,14 @@ import argparse
 import csv
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.harness import connect, print_header, print_row
-from benchmarks.tables import SOURCES, SUITE, error, is_regression, load, split
+from benchmarks.tables import CHECKS, SOURCES, SUITE, error, is_regression, load, split
 from tabfm_sql.runtime.cache import clear_caches
 from testkit.calls import predict, store
 
@@ -60,24 +61,33 @@ def baseline(name: str, context: pd.DataFrame, query: pd.DataFrame, seed: int) -
     return model.predict_proba(new)[:, np.argsort(model.classes_.astype(str))]
 
 
-def measure(con, model: str, name: str, rows: str, seed: int, is_baseline: bool, kept: Path | None):
-    """The error, and the seconds of CPU time, which other work on the machine disturbs less."""
-    key = [f"{model} (direct)" if is_baseline else model, name, rows, str(seed)]
+def remembered(kept: Path | None, key: list[str], run: Callable[[], tuple[float, float]]):
+    """The error and the seconds under this key in the file, or else from a run, which is added."""
     lines = kept.read_text().splitlines() if kept and kept.exists() else []
     for *known, found, seconds in csv.reader(lines):
         if known == key:
             return float(found), float(seconds)
-    table = load(name)
-    context, query = split(table, len(table) if rows == "all" else int(rows), seed)
-    store(con, context=context, query=query)
-    clear_caches()
-    started = time.process_time()
-    predicted = baseline(model, context, query, seed) if is_baseline else predict(con, model=model)
-    result = error(predicted, context, query), time.process_time() - started
+    result = run()
     if kept:
         with kept.open("a", newline="") as file:
             csv.writer(file).writerow([*key, *result])
     return result
+
+
+def measure(con, model: str, name: str, rows: str, seed: int, is_baseline: bool, kept: Path | None):
+    """The error, and the seconds of CPU time, which other work on the machine disturbs less."""
+
+    def run() -> tuple[float, float]:
+        table = load(name)
+        context, query = split(table, len(table) if rows == "all" else int(rows), seed)
+        store(con, context=context, query=query)
+        clear_caches()
+        started = time.process_time()
+        found = baseline(model, context, query, seed) if is_baseline else predict(con, model=model)
+        return error(found, context, query), time.process_time() - started
+
+    key = [f"{model} (direct)" if is_baseline else model, name, rows, str(seed)]
+    return remembered(kept, key, run)
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser, seeds: list[int]) -> None:
@@ -91,6 +101,13 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", choices=BASELINES, default=["random_forest"])
     parser.add_argument("--rows", nargs="+", default=["100", "1000"], help="numbers, or all")
     parser.add_argument("--tables", nargs="+", choices=SOURCES, default=SUITE)
+    parser.add_argument(
+        "--checks",
+        action="store_const",
+        const=CHECKS,
+        dest="tables",
+        help="the tables that had no part in any choice",
+    )
     add_shared_arguments(parser, seeds=[0, 1])
     args = parser.parse_args()
     con, models = connect(), [args.model, *args.against]

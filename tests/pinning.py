@@ -55,6 +55,7 @@ CASES = {
     "auto_classes": ("auto", "answer", FEW),
     "auto_numbers": ("auto", "amount", FEW | {"max_context": 24}),
     "auto_trees": ("auto", "kind", {"features": ["x", "shop"]}),
+    "auto_listed": ("auto", "amount", FEW | {"candidates": ["randomised trees", "small network"]}),
     "auto_many_classes": ("auto", "aisle", {"features": ["x", "shop"], "group_by": []}),
     "mlp": ("mlp", "answer", FEW | {"n_ensembles": 1}),
     "sentences": ("linear", "answer", {"features": ["review"]}),

@@ -153,3 +153,15 @@ def test_candidates_take_the_place_of_autos_own(con, random_model):
 )
 def test_candidates_that_cannot_be_tried_are_refused(con, model, candidates, words):
     refused(con, call("AI_PREDICT", model, rows(9, "x0"), rows(1, 0), candidates=candidates), words)
+
+
+def test_a_ratio_and_a_smooth_curve_each_find_their_candidate(con):
+    listed = ["boosted trees", "randomised trees", "small network"]
+    cells = "exp(hash(range, 1) % 1000 / 200) AS a, exp(hash(range, 2) % 1000 / 200) AS b"
+    context = f"SELECT {cells}, sin(2 * ln(a / b)) AS label FROM range(1000)"
+    [ratio] = choices(con, context, "SELECT 1 AS a, 0 AS b", candidates=listed[:2])
+    assert ratio["randomised trees"][0] < 0.6 * ratio["boosted trees"][0]
+    [curve] = choices(
+        con, rows(1500, "sin(2 * (x0 + x1 - x2))"), rows(1, 0), candidates=listed[::2]
+    )
+    assert curve["small network"][0] < 0.7 * curve["boosted trees"][0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 from typing import NamedTuple
@@ -78,6 +78,17 @@ class CrossValidation:
         if len(self.data) > SMALL_ROWS:
             return out_of_fold(self.scored, fit_and_predict)
         return np.vstack(together(lambda split: fit_and_predict(*split), self.scored))
+
+    def best_of(self, fits: Iterable[Fit], most: int) -> tuple[Floats, Fit]:
+        """Tries them in order while the error falls. Gives the best one's predictions, and it."""
+        best: tuple[Floats, Fit] | None = None
+        for fit in fits:
+            held_out = self.predict(fit, most)
+            if best and self.error(held_out) > self.error(best[0]):
+                break
+            best = held_out, fit
+        assert best
+        return best
 
     def candidate(self, held_out: Floats, fit: Fit, most: int) -> Candidate:
         return Candidate(held_out, partial(self._fit, fit, most), min(most, len(self.data)))

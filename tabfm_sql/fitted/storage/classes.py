@@ -42,6 +42,7 @@ STORABLE = {
     "models.auto.blend": ["Blend"],
     "models.auto.boosting": ["BoosterAverage"],
     "models.auto.gaussian_process": ["GaussianProcess", "_ClassLink", "_NumberLink"],
+    "models.auto.interactions": ["Interactions"],
     "models.auto.logistic": ["DenseSingles"],
     "models.auto.naive_bayes": ["NaiveBayes", "_Histogram"],
     "models.base": ["Average", "CandidateScore"],

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tabfm_sql.data.arrays import Floats
 from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.data.target import Prediction, Target
+from tabfm_sql.models.auto.interactions import Interactions
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.classical.trees import REPEATABLE, stop_if_cancelled
 from tabfm_sql.models.cross_validation import MANY_CLASSES, Candidate, CrossValidation
@@ -25,6 +27,7 @@ MAX_ROUNDS, MAX_TREES, PATIENCE = 1000, 2400, 25
 # A round grows a tree for each class. So from this many, trees are first tried on one fold, and go
 # no further if their error there is this many times another candidate's.
 RACED_CLASSES, OUTRUN = 8, 1.25
+SCOUTING_TREES = 30
 THREADED_CELLS = 10**6  # under this, threads spend longer waiting for each other than they save
 
 
@@ -33,7 +36,7 @@ def _keeps_to_one_core(rows: int, width: int) -> bool:
 
 
 def _settings(rows: int, width: int, outputs: int, randomised: bool) -> dict[str, Any]:
-    """Random thresholds average to a smoother function."""
+    """Random thresholds average to a smoother function, and cost little on many columns."""
     is_large = rows > BAGGED_ROWS
     rate = 0.1 if randomised or is_large else 0.05
     return REPEATABLE | {
@@ -77,6 +80,8 @@ def try_trees(cv: CrossValidation, rivals: Collection[Candidate]) -> dict[str, C
 
 def grow_trees(cv: CrossValidation, randomised: bool) -> Candidate:
     lightgbm, target, read = import_lightgbm(), cv.data.target, Native(cv.data.inputs)
+    if randomised:
+        read = Interactions(cv.data.inputs, _importance(cv, read))
     settings = _settings(len(target), len(read.is_category), target.outputs, randomised) | {
         "seed": cv.seed
     }
@@ -107,6 +112,22 @@ def grow_trees(cv: CrossValidation, randomised: bool) -> Candidate:
         return BoosterAverage([whole.model_to_string()], read, target)
 
     return Candidate(np.vstack(held_out), refit, len(target))
+
+
+def _importance(cv: CrossValidation, read: Native) -> Floats:
+    """Each column's gain in a few trees of the first fold's training rows."""
+    lightgbm, data = import_lightgbm(), cv.data.take(cv.splits[0].train)
+    settings = _settings(len(data), len(read.is_category), data.target.outputs, False)
+    rows = lightgbm.Dataset(
+        read(data.inputs),
+        data.target.scaled(),
+        categorical_feature=read.categories,
+        params=settings,
+    )
+    trees = lightgbm.train(
+        settings | {"seed": cv.seed}, rows, -(-SCOUTING_TREES // settings["num_class"])
+    )
+    return np.asarray(trees.feature_importance("gain"))
 
 
 class BoosterAverage(Predictor):

@@ -17,6 +17,7 @@ from tabfm_sql.models.auto.boosting import BAGGED_ROWS, grow_trees, try_trees
 from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
 from tabfm_sql.models.auto.logistic import try_logistic
 from tabfm_sql.models.auto.naive_bayes import try_naive_bayes
+from tabfm_sql.models.auto.small_network import try_small_network
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.linear import try_linear
 from tabfm_sql.models.classical.trained import CLASSES_AT_ONCE
@@ -29,6 +30,7 @@ from tabfm_sql.options import Options, sql_value
 from tabfm_sql.runtime.progress import set_stage
 
 LINEAR_ROWS = 50_000
+GAUSSIAN_ROWS = 5000  # past this, the small network does its job at less cost
 NETWORK_TRUST = 5  # how many times another candidate's weight the network is expected to earn
 # Target encodings carry the signal if they bring the error below this share of that without them.
 # A large pool has rows enough for trees to add to them, unless little of the error is left.
@@ -36,6 +38,7 @@ ENCODED_SHARE, LITTLE_LEFT = 0.9, 0.2
 OWN: dict[str, Callable[[CrossValidation], Candidate]] = {
     "gaussian process": try_gaussian_process,
     "linear": partial(try_linear, most=LINEAR_ROWS),
+    "small network": try_small_network,
     "boosted trees": partial(grow_trees, randomised=False),
     "randomised trees": partial(grow_trees, randomised=True),
 }
@@ -107,15 +110,18 @@ class Auto(Model):
     def _blend(self, options: Options, data: TrainingSet) -> Blend:
         cv, rows = CrossValidation(data, small_seed(options)), len(data)
         candidates = {self.network.name: _try_model(self.network, cv, options)}
-        if rows <= BAGGED_ROWS:  # past that, it costs much and adds little
+        if rows <= GAUSSIAN_ROWS:
             candidates["gaussian process"] = try_gaussian_process(cv)
         if data.target.outputs > 2 and data.inputs.has_encodings:
             candidates["naive bayes"] = try_naive_bayes(cv)
         if rows > FEW_ROWS:  # with fewer, these add nothing to the two above
             candidates["linear"] = try_linear(cv, LINEAR_ROWS)
+            if rows > self.network.max_context:
+                candidates["small network"] = try_small_network(cv)
             candidates |= try_trees(cv, candidates.values())
         # On a large pool, a model that slows every query row down has to earn its place.
-        slow = [self.network.name, "linear" if rows > BAGGED_ROWS else "gaussian process"]
+        slow = [self.network.name, "gaussian process"]
+        slow += ["linear", "small network"] * (rows > BAGGED_ROWS)
         set_stage("training on the context")
         return Blend(candidates, cv, slow if rows > self.network.max_context else [])
 

@@ -19,14 +19,7 @@ TUNING_ROWS = 10_000
 def try_linear(cv: CrossValidation, most: int) -> Candidate:
     """Lowers the penalty for as long as that helps. It learns from up to ``most`` rows."""
     fits = (partial(_fit, penalty) for penalty in PENALTIES)
-    best = next(fits)
-    held_out = cv.predict(best, TUNING_ROWS)
-    for fit in fits:
-        lowered = cv.predict(fit, TUNING_ROWS)
-        if cv.error(lowered) > cv.error(held_out):
-            break
-        best, held_out = fit, lowered
-    return cv.candidate(held_out, best, most)
+    return cv.candidate(*cv.best_of(fits, TUNING_ROWS), most)
 
 
 def _fit(penalty: float, data: TrainingSet) -> Predictor:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.data.inputs import Inputs, TrainingSet
@@ -15,12 +14,11 @@ from tabfm_sql.data.splits import subsample
 from tabfm_sql.data.target import Target
 from tabfm_sql.data.trends import LinearFit, Ranges
 from tabfm_sql.models.base import Predictor
-from tabfm_sql.models.distillation.basis import Basis, Singles, share_ramps
+from tabfm_sql.models.distillation.basis import Basis, share_ramps
 from tabfm_sql.models.distillation.student import Student
-from tabfm_sql.models.distillation.training import train
+from tabfm_sql.models.distillation.training import fit_network
 from tabfm_sql.models.distillation.transfer import RowMaker
 from tabfm_sql.runtime.cancellation import check_cancelled
-from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.progress import set_stage
 
 # For a context of USUAL_ROWS. The effort grows with the root of the rows, within EFFORTS.
@@ -47,8 +45,6 @@ SIZES = (
     Size(256, (255, 127), 6000, 0.1),
 )
 WORTH_GROWING = 0.8  # a larger student is kept if it leaves less than this share of the gap
-
-_one_at_a_time = ProcessLock()
 
 
 class Distillation(NamedTuple):
@@ -95,8 +91,9 @@ def _smallest_student(
             break
         ramps = share_ramps(data.inputs, size.ramps, _importance(best, tested))
         basis = Basis(data.inputs, ramps)
-        student = _train(
-            data.target, basis, rows.take(learnt), answers[learnt], size, how.effort, rng
+        steps = round(size.steps * max(how.effort, np.sqrt(how.effort)))
+        student = fit_network(
+            data.target, basis, rows.take(learnt), answers[learnt], size.hidden, steps, rng
         )
         found = student.predict(tested).values
         gap = _expected_gap(found, answers[judged], data.target, how.teacher_error)
@@ -127,34 +124,6 @@ def _expected_gap(found: Floats, answers: Floats, target: Target, error: float |
             (answers * np.log(answers.clip(CLIP) / found.clip(CLIP))).sum(1).mean() / error
         )
     return float(np.sqrt(1 + np.square((found / 2 - answers / 2) / (error / 2)).mean()) - 1)
-
-
-def _train(
-    target: Target,
-    basis: Basis,
-    rows: Inputs,
-    answers: Floats,
-    size: Size,
-    effort: float,
-    rng: np.random.Generator,
-) -> Student:
-    features = basis(basis.standardise(rows.flat().x))
-    matrix = basis.for_training(features)
-    parts = np.array_split(features.T, -(-len(answers) // LABELLED_AT_ONCE))
-    x = np.vstack([part @ matrix for part in parts], dtype=np.float32)
-    y = (answers if target.is_classification else target.scaler.transform(answers)).astype(x.dtype)
-    steps = round(size.steps * max(effort, np.sqrt(effort)))
-    # On products this small, more threads would mostly spin. The limit holds for the whole process.
-    with _one_at_a_time, threadpool_limits(1, "blas"):
-        first, *others = train(np.ascontiguousarray(x), y, size.hidden, steps, rng)
-    *hidden, last = (layer.T for layer in (matrix @ first, *others))
-    layers: list[Singles] = [
-        *(np.vstack([each, np.eye(1, each.shape[1], each.shape[1] - 1)]) for each in hidden),
-        last,
-    ]
-    layers = [np.ascontiguousarray(layer, np.float32) for layer in layers]
-    bounds = np.nan_to_num(target.bounds).tolist()
-    return Student(target.task, basis, layers, target.scaler, tuple(bounds))
 
 
 def _trends(
