@@ -70,13 +70,18 @@ def report(
     model: str | list[str],
     context_query: str,
     test_table: str | None = None,
+    *,
+    rows: int = 0,
     **options: Any,
 ) -> Report:
-    """AI_EVALUATE's arguments to an HTML page, which a notebook shows and `save` writes."""
-    from tabfm_sql.reporting import build_report
+    """AI_EVALUATE's arguments to an HTML page, which a notebook shows and `save` writes.
+
+    With ``rows``, the page shows that many of the table's rows, each with its reasons.
+    """
+    from tabfm_sql.reporting import evaluation_report
 
     models = [model] if isinstance(model, str) else model
-    return build_report(con, models, context_query, test_table, options)
+    return evaluation_report(con, models, context_query, test_table, rows, options)
 
 
 def load_ipython_extension(ipython: Any) -> None:

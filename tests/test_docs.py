@@ -13,9 +13,10 @@ from tabfm_sql.cli.commands import build_parser
 from tabfm_sql.demo import PENGUINS
 from tabfm_sql.options import Options, sql_value
 from tabfm_sql.udf.functions import FUNCTIONS
+from testkit import manual
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -34,7 +35,6 @@ def options_table():
 
 # For each page, what holds for the result of each of its statements.
 ON_PENGUINS = {
-    "README.md": ["count(*) = 11 AND bool_and((predicted_sex = 'female') = (female > 0.5))"],
     "docs/auto.md": [
         "count(*) = 86 AND avg((predicted_sex = sex)::INT) > 0.85",
         "count(*) = 4 AND sum(weight) BETWEEN 0.8 AND 1.3 AND max(error) < ln(2)",
@@ -80,6 +80,16 @@ def test_the_examples_on_penguins_give_what_the_page_says(con, page, tmp_path, m
     monkeypatch.chdir(tmp_path)
     for code in blocks(page, "python"):
         exec(code, {"con": con, "tabfm_sql": tabfm_sql})
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if manual.MARK in page.read_text()], ids=lambda page: page.name
+)
+def test_the_results_that_a_page_shows_are_those_of_its_sql(page):
+    found = list(manual.results(page.read_text()))
+    assert len(found) == page.read_text().count(f"\n{manual.MARK}\n")
+    for block, result in found:
+        assert manual.agree(block[2], result), f"{block[2]}\n{result}\n{manual.__doc__}"
 
 
 def test_the_page_on_fitted_tables_scores_and_distils(con, monkeypatch):

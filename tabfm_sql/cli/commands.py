@@ -67,7 +67,9 @@ def _report(args: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(args).items() if name in EVALUATE.options}
     with tabfm_sql.connect(args.database or ":memory:", read_only=bool(args.database)) as con:
         models = [args.model, *args.against]
-        page = tabfm_sql.report(con, models, args.context_query, args.test_table, **options)
+        page = tabfm_sql.report(
+            con, models, args.context_query, args.test_table, rows=args.rows, **options
+        )
     page.save(args.output)
     print(args.output)
     return 0
@@ -104,7 +106,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     pull = commands.add_parser("pull", help="download a model, for use offline")
     pull.add_argument(
-        "model", help="tabfm, tabfm-1.1, tabfm-1.0, tabpfn, tabicl or hf://owner/repo"
+        "model",
+        help="tabfm, tabfm-1.1, tabfm-1.0, tabpfn, tabicl, kumo, kumo-small or hf://owner/repo",
     )
     pull.add_argument(
         "--accept-license", action="store_true", help="accept a non-commercial licence"
@@ -134,6 +137,7 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("context_query", help="a file, a table of --database, or a SELECT")
     report.add_argument("test_table", nargs="?", help="default: cross-validation")
     report.add_argument("--against", nargs="+", default=[], metavar="MODEL", help="more models")
+    report.add_argument("--rows", type=int, default=0, help="example rows to show, with reasons")
     report.add_argument("--database", help="a DuckDB file, which is opened read-only")
     report.add_argument("-o", "--output", type=Path, default=Path("report.html"))
     _add_option_flags(report, EVALUATE)

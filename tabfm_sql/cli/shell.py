@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 from importlib.resources import files
 from itertools import islice
 from typing import NoReturn
@@ -12,6 +13,9 @@ from tabfm_sql.extension.build import LOCK_SQL, c_string, load_sql, script
 from tabfm_sql.udf.macros import NO_PROGRESS_BAR
 
 DUCKDB = str(files("duckdb_cli") / "duckdb")
+HINT = (
+    "tabfm-sql: FROM AI_HELP(); lists the functions, and FROM AI_HELP('AI_PREDICT'); explains one."
+)
 
 # duckdb's options that are followed by a value, which may itself look like an option.
 WITH_VALUE = {
@@ -33,8 +37,27 @@ def run_shell(arguments: list[str]) -> NoReturn:
         init += f".read {c_string(rc)}\n"
     if "safe" in deferred:
         init += ".safe_mode\n"
+    if sys.stdin.isatty() and sys.stdout.isatty() and not _runs_and_ends(passed):
+        print(HINT, flush=True)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that
     os.execv(DUCKDB, ["duckdb", "-unsigned", "-init", str(script(init)), *passed])
+
+
+def _runs_and_ends(arguments: list[str]) -> bool:
+    """Whether duckdb is given SQL to run, by an option or after the database's name."""
+    remaining, plain = iter(arguments), 0
+    for argument in remaining:
+        name = _option_name(argument)
+        if name in ("c", "f", "s", "batch", "help", "version"):
+            return True
+        plain += not name
+        if name in WITH_VALUE:
+            next(remaining, None)
+    return plain > 1
+
+
+def _option_name(argument: str) -> str:
+    return argument[1:].removeprefix("-") if argument.startswith("-") else ""
 
 
 def _split(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -42,7 +65,7 @@ def _split(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     deferred: dict[str, str] = {}
     remaining = iter(arguments)
     for argument in remaining:
-        name = argument[1:].removeprefix("-") if argument.startswith("-") else ""
+        name = _option_name(argument)
         values = list(islice(remaining, name in WITH_VALUE))
         if name in _DEFERRED and len(values) == (name in WITH_VALUE):
             deferred[name] = "".join(values)

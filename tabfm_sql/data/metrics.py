@@ -137,6 +137,16 @@ def reliability(
     ]
 
 
+def gains(chance: Floats, is_positive: Flags, weight: Floats) -> list[tuple[float, float]]:
+    """For each hundredth of the rows, the likeliest first: the share of the positives so far."""
+    _, rank = np.unique(-chance, return_inverse=True)  # rows that tie are taken together
+    taken, found = (np.r_[0, np.bincount(rank, w).cumsum()] for w in (weight, weight * is_positive))
+    shares = np.linspace(0, 1, 101)
+    if not found[-1]:
+        return []
+    return [*zip(shares, np.interp(shares, taken / taken[-1], found / found[-1]), strict=True)]
+
+
 def pictures(
     predicted: Floats, truth: Target, weight: Floats, classes: list[str], positive: int | None
 ) -> dict[str, Any]:
@@ -147,6 +157,9 @@ def pictures(
     pairs, counts = np.unique(np.c_[truth.values, predicted.argmax(1)], axis=0, return_counts=True)
     return {
         "reliability": reliability(predicted, truth, weight, positive),
+        "gains": None
+        if positive is None
+        else gains(predicted[:, positive], truth.values == positive, weight),
         "positive": None if positive is None else classes[positive],
         "confusion": [
             (classes[a], classes[b], int(n)) for (a, b), n in zip(pairs, counts, strict=True)

@@ -26,6 +26,7 @@ class Chart(NamedTuple):
 def of_predictions(pictures: dict[str, Any]) -> list[Chart]:
     if "confusion" in pictures:
         return [
+            *([_gains(np.array(pictures["gains"]))] if pictures["gains"] else []),
             _calibration(pictures["reliability"], pictures["positive"]),
             _confusion(pictures["confusion"]),
         ]
@@ -39,6 +40,14 @@ def importance(rows: list[dict[str, Any]], task: str) -> Chart:
     axes.barh(range(len(shown)), sizes, xerr=spreads, color=BLUE, ecolor=GREY)
     axes.set_yticks(range(len(shown)), [_short(row["feature"]) for row in shown], parse_math=False)
     return _chart(axes, "Importance", "How much the error grows when one column is shuffled.")
+
+
+def _gains(points: np.ndarray) -> Chart:
+    axes = _axes("Rows taken, the likeliest first, %", "Positive rows found, %")
+    axes.plot([0, 100], [0, 100], color=GREY, linestyle="--", linewidth=1)
+    axes.plot(*100 * points.T, color=BLUE)
+    caption = "The higher the curve, the more a short list catches. The diagonal is a random order."
+    return _chart(axes, "Gains", caption)
 
 
 def _calibration(bins: list[list[float]], positive: str | None) -> Chart:

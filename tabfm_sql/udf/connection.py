@@ -82,6 +82,11 @@ def add_functions(con: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
     return con
 
 
+def caller_of(con: duckdb.DuckDBPyConnection) -> str:
+    """The name by which its macros speak for it."""
+    return _callers[con]
+
+
 def _add_udfs(con: duckdb.DuckDBPyConnection) -> None:
     """Once for each database. An open transaction would not see those that a cursor added."""
     listing = "SELECT function_name FROM duckdb_functions() WHERE list_contains(?, function_name)"

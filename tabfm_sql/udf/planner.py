@@ -48,7 +48,6 @@ def plan(
     request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
     for each in request.models:
         each.check(request.options)
-    request.check_text_model()
     request, (first, *second) = _read_relations(request, relations[0].as_py())
     context = ContextSql(request, first)
     if function.shape is Shape.QUERY_ROWS:

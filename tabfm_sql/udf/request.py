@@ -44,6 +44,8 @@ class Request:
 
     @cached_property
     def models(self) -> list[Model]:
+        """Refuses what this caller may not load, `text_model` included."""
+        self.check_text_model()
         models, names = [*map(self.find_model, self.model_names)], self.options.candidates
         if not names:
             return models
