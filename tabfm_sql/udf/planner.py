@@ -65,7 +65,6 @@ def plan(
         return SeriesAnomaliesSql(request, table).rows_sql()
     for each in request.models:
         each.check(request.options)
-    request.check_text_model()
     request, (first, *second) = _read_relations(request, relations[0].as_py())
     if function.is_unsupervised:
         request, second = with_bounded_sample(request), [first]
