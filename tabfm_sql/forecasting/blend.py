@@ -8,7 +8,8 @@ from tabfm_sql.data.arrays import Floats, Ints, softmax
 from tabfm_sql.forecasting.arrays import TINY, filled
 
 SAMPLED_ERRORS = 20_000
-B = dict(l0=0.03, l1=1.0, margin=1.5, power=3)
+LEAST_PULL, PULL_OF_FEW = 0.05, 3.0  # towards the prior; the second fades as errors add up
+FAR_WORSE = 1.5  # times the best candidate's error on a series
 
 
 def blend_weights(errors: Floats, owners: Ints, count: int, prior: Floats) -> Floats:
@@ -25,15 +26,15 @@ def blend_weights(errors: Floats, owners: Ints, count: int, prior: Floats) -> Fl
     scaled = (errors / typical[owners, None, None])[is_known]
     shared = _stack(scaled[:: len(scaled) // SAMPLED_ERRORS + 1], prior, np.sqrt(steps).sum())
     times_worse = (totals + TINY) / (totals.min(1, keepdims=True) + TINY)
-    margin = B["margin"] + 2 / np.sqrt(np.maximum(steps, 1))[:, None]
-    return softmax(np.log(shared) - B["power"] * np.log(times_worse / margin).clip(0))
+    margin = FAR_WORSE + 2 / np.sqrt(np.maximum(steps, 1))[:, None]
+    return softmax(np.log(shared) - 4 * np.log(times_worse / margin).clip(0))
 
 
 def _stack(errors: Floats, prior: Floats, evidence: float) -> Floats:
     """Minimises the log of the mean absolute error, plus the divergence from the prior."""
     if not len(errors):
         return prior
-    pull, logits = B["l0"] + B["l1"] / evidence, np.zeros(len(prior))
+    pull, logits = LEAST_PULL + PULL_OF_FEW / evidence, np.zeros(len(prior))
     for step in range(60):
         blended = errors @ softmax(np.log(prior) + logits)
         slope = np.sign(blended) @ errors / (np.abs(blended).sum() + TINY)

@@ -10,7 +10,7 @@ from tabfm_sql.forecasting.regression import fit_regression
 from tabfm_sql.models.base import Model
 from tabfm_sql.options import Options
 from tabfm_sql.series.frequency import DAY, MONDAY, WEEK, YEAR
-from tabfm_sql.series.panel import Panel, Series
+from tabfm_sql.series.panel import Panel
 
 CONTEXT_STEPS = 768  # the latest
 
@@ -31,11 +31,9 @@ def calendar_terms(panel: Panel, positions: Ints) -> list[Floats]:
     return [term for under, term in terms.items() if frequency.length < under]
 
 
-def forecast_by_calendar(
-    model: Model, panel: Panel, series: Series, horizon: int, options: Options
-) -> Floats:
-    """It learns what is left beside a straight line, which then carries on."""
-    series = series.tail(CONTEXT_STEPS)
+def forecast_by_calendar(model: Model, panel: Panel, horizon: int, options: Options) -> Floats:
+    """For a panel of one series. It learns what is left beside a line, which then carries on."""
+    series = panel.series[0].tail(CONTEXT_STEPS)
     values = series.values
     is_known = ~np.isnan(values)
     steps = np.arange(1 - len(values), horizon + 1.0)

@@ -30,8 +30,7 @@ class Effects:
         deviations = np.sqrt(filled(mean((terms - filled(mean(terms, 0))) ** 2, 0)))
         self._deviations = np.where(deviations > 0, deviations, 1)
         fits = [self._fit(panel, in_logs) for in_logs in (False, True)]
-        is_signed = any(np.nanmin(each.values) < 0 for each in panel.series)
-        self._in_logs = bool(not is_signed and np.median(fits[1][1] - fits[0][1]) < 0)
+        self._in_logs = bool(not panel.is_signed.any() and np.median(fits[1][1] - fits[0][1]) < 0)
         numbers = (each.number for each in panel.series)
         self._slopes = dict(zip(numbers, fits[self._in_logs][0], strict=True))
 

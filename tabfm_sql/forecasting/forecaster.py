@@ -41,7 +41,7 @@ def forecast(model: Model, panel: Panel, horizon: int, options: Options) -> Fore
     else:
         mean, quantiles = forecast_tabular(model, panel, horizon, levels, options)
     largest = np.finfo(np.float64).max
-    floor = np.array([-largest * (np.nanmin(each.values) < 0) for each in panel.series]) + 0.0
+    floor = np.where(panel.is_signed, -largest, 0)
     mean = mean.clip(floor[:, None], largest)
     quantiles = quantiles[..., place].clip(floor[:, None, None], largest)
     lower, upper = np.minimum(quantiles[..., 0], mean), np.maximum(quantiles[..., 1], mean)

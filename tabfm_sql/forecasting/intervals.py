@@ -15,7 +15,6 @@ SEASONAL_POWERS = (0, 0.5, 1)
 LEAST_GROWTH = 0.02
 SAMPLED_CUTS = 1000
 USUAL_RATIO = 1.2  # of errors to the spread that smoothing expects, before any is seen
-I = dict(sym=0.5, n0=40, inflate=1.0)
 
 
 class ErrorModel:
@@ -51,9 +50,9 @@ class ErrorModel:
                 np.quantile(ratios, levels),
                 np.quantile(np.r_[ratios, -ratios], levels),
             )
-            seen += I["sym"] * (mirrored - seen)
+            seen += (mirrored - seen) / 2  # half of a skew is only the luck of those steps
             beyond = evidence * np.minimum(levels, 1 - levels)  # errors past each quantile
-            found = np.sort(found + (seen - found) * beyond / (beyond + I["n0"] / 10))
+            found = np.sort(found + (seen - found) * beyond / (beyond + 4))
         return _scale(spread, seasonal, *self._shape)[..., None] * found
 
 

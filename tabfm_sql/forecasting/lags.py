@@ -19,15 +19,17 @@ from tabfm_sql.options import Options
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.series.panel import Panel
 
-CUTS_PER_SERIES, FEWEST_CUTS, MOST_CUTS = 10, 200, 8000
+CUTS_PER_SERIES, CUTS_WITHOUT_SEASONS, FEWEST_CUTS, MOST_CUTS = 12, 6, 200, 8000
 MOST_CELLS = 1_500_000  # of all the cut series together
 STEPS_PER_CUT, FEWEST_EXAMPLES = 8, 20
 LARGEST_ERROR = 8  # in a series' own scale; an outlier teaches no more than this
 
 
 class LagModel:
-    def __init__(self, model: Model, panel: Panel, horizon: int, options: Options) -> None:
-        examples = list(_examples(panel, horizon, np.random.default_rng(options.seed)))
+    def __init__(
+        self, model: Model, panel: Panel, horizon: int, options: Options, effort: float
+    ) -> None:
+        examples = list(_examples(panel, horizon, effort, np.random.default_rng(options.seed)))
         self._regress = None
         if sum(len(y) for _, y in examples) >= FEWEST_EXAMPLES:
             x, y = map(np.concatenate, zip(*examples, strict=True))
@@ -42,9 +44,9 @@ class LagModel:
 
 
 def _examples(
-    panel: Panel, horizon: int, rng: np.random.Generator
+    panel: Panel, horizon: int, effort: float, rng: np.random.Generator
 ) -> Iterator[tuple[Floats, Floats]]:
-    owners, lengths = _draw_cuts(panel, rng)
+    owners, lengths = _draw_cuts(panel, horizon, effort, rng)
     cuts = panel.take(owners).heads(lengths)
     for rows, block in cuts.blocks(horizon):
         check_cancelled()
@@ -55,14 +57,17 @@ def _examples(
         yield x[is_kept], y[is_kept]
 
 
-def _draw_cuts(panel: Panel, rng: np.random.Generator) -> tuple[Ints, Ints]:
+def _draw_cuts(
+    panel: Panel, horizon: int, effort: float, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
     """Series and the lengths to cut them to. Every series counts alike, and later cuts more."""
     lengths = panel.lengths
     choices = (lengths - np.maximum(lengths // 3, 4)).clip(0)
-    wanted = np.clip(CUTS_PER_SERIES * len(panel), FEWEST_CUTS, MOST_CUTS)
+    per_series = CUTS_PER_SERIES if panel.seasons else CUTS_WITHOUT_SEASONS
+    wanted = int(max(effort * min(per_series * len(panel), MOST_CUTS), FEWEST_CUTS))
     owners = rng.permutation(np.resize(rng.permutation(len(panel)), wanted))
     back = np.ceil(choices[owners] * (1 - rng.random(wanted)) ** 1.3).astype(np.int64)
-    is_kept = (back > 0) & (np.cumsum(lengths[owners]) <= max(MOST_CELLS, lengths.max()))
+    is_kept = (back > 0) & (np.cumsum(lengths[owners] + horizon) <= effort * MOST_CELLS)
     cuts = np.unique(np.stack([owners, lengths[owners] - back])[:, is_kept], axis=1)
     return cuts[0], cuts[1]
 

@@ -19,6 +19,7 @@ ALPHAS = (0.01, 0.03, 0.06, 0.1, 0.16, 0.25, 0.37, 0.5, 0.65, 0.82, 1.0)
 UNDAMPED = ((0, 1), (0.03, 1), (0.15, 1))
 DAMPED = ((0.03, 0.97), (0.1, 0.92), (0.3, 0.92), (0.3, 0.8), (0.7, 0.85))
 ALPHA, BETA, PHI = np.array([(a, *t) for a, t in product(ALPHAS, [(0, 0), *UNDAMPED, *DAMPED])]).T
+ROWS_IN_CACHE = 128  # whose states a CPU keeps close at hand
 TEMPERING = 0.8  # of the likelihood, since errors are neither independent nor Laplace's
 TREND_PENALTY = 2.0  # in log likelihood
 THETA_DRIFT = 0.8  # the share of a series' mean slope that the theta method carries on
@@ -33,7 +34,11 @@ def smooth(values: Floats, horizon: int) -> Smoothed:
     """By a level alone, by the theta method, with a trend where one fits, and with a damped one."""
     slope, known = line(values)[1][:, None], (~np.isnan(values)).sum(1)[:, None]
     level, trend = _starts(values, slope)
-    loss, recent_loss = _filter(values, level, trend)
+    loss, recent_loss = np.empty((2, *level.shape))
+    for first in range(0, len(values), ROWS_IN_CACHE):
+        at = slice(first, first + ROWS_IN_CACHE)
+        start = np.isnan(values[at]).all(0).argmin()
+        loss[at], recent_loss[at] = _filter(values[at, start:], level[at], trend[at])
     fit = -TEMPERING * known * np.log(loss + 1e-12)
     ahead = np.arange(1, horizon + 1)
     growth = np.cumsum(PHI[:, None] ** ahead, axis=1)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from tabfm_sql.data.arrays import Flags, Floats, Ints
 from tabfm_sql.series.frequency import DAY, HOUR, MINUTE, MONTH, TOLERANCE, WEEK, Frequency, Grid
 
-SAMPLED_SERIES, SAMPLED_TIMES = 200, 20_000
+SAMPLED_SERIES, SAMPLED_TIMES = 60, 20_000
 EXACT = 1e-4  # of a step, which is more than rounding leaves
 ADJACENT = 0.3  # the least share of steps with a row whose next step has one too
 _ROUND_LENGTHS = np.array(
@@ -32,15 +33,16 @@ def infer_frequency(
         for length in (_lengths(sample, has_calendar) if sample else ())
         for clock in dict.fromkeys([zone, None])
     ]
-    best, most = None, 0.5 * sum(map(len, sample)) - 0.5
-    for tolerance in (EXACT, TOLERANCE):
-        for frequency in candidates:
-            fitting = [times for times in sample if fit_grid(frequency, times, tolerance)]
-            # Of two that fit alike, the earlier stands: an exact one, and then a coarser one.
-            if (rows := sum(map(len, fitting))) > most:
-                taken = _steps_taken(frequency, fitting)
-                if np.mean(np.diff(taken) == 1) >= ADJACENT:
-                    best, most = frequency, rows
+    total = sum(map(len, sample))
+    best, most = None, (total - 1) / 2
+    # Of two that fit alike, the earlier stands: an exact one, and then a coarser one.
+    for tolerance, frequency in product((EXACT, TOLERANCE), candidates):
+        fitting = [times for times in sample if fit_grid(frequency, times, tolerance)]
+        rows = sum(map(len, fitting))
+        if rows > most and np.mean(np.diff(_steps_taken(frequency, fitting)) == 1) >= ADJACENT:
+            best, most = frequency, rows
+        if most == total:
+            break
     return best and _with_open_steps(best, series)
 
 

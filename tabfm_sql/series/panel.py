@@ -79,6 +79,11 @@ class Panel:
         return np.array([*map(len, self.series)], np.int64)
 
     @property
+    def is_signed(self) -> Flags:
+        """Whether each series has a negative value."""
+        return np.array([np.fmin.reduce(each.values) < 0 for each in self.series], bool)
+
+    @property
     def season(self) -> int:
         """The lag of the seasonal naive forecast; 1 without a season."""
         return round(self.seasons[0]) if self.seasons else 1
