@@ -53,7 +53,6 @@ def plan(
         raise ArgumentError("folds must be a whole number from 2 to 100, not 1.")
     for each in request.models:
         each.check(request.options)
-    request.check_text_model()
     request, (first, *second) = _read_relations(request, relations[0].as_py())
     context = ContextSql(request, first)
     if function.shape is Shape.QUERY_ROWS:
