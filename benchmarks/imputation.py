@@ -90,30 +90,35 @@ def cpu_timed(work, *arguments):
     return work(*arguments), time.process_time() - started
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def model_and_tables(description: str) -> tuple[str, dict[str, pd.DataFrame]]:
+    """As the command line asks for them."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--rows", type=int, default=900)
     parser.add_argument("--columns", type=int, default=10)
     parser.add_argument("--check", action="store_true", help="use the tables outside the suite")
-    arguments = parser.parse_args()
-    con = connect()
+    given = parser.parse_args()
+    names = tables.CHECKS if given.check else tables.SUITE
+    return given.model, {name: complete_part(name, given.rows, given.columns) for name in names}
+
+
+def main() -> None:
+    (model, truths), con = model_and_tables(__doc__), connect()
 
     def ours(gappy: pd.DataFrame) -> pd.DataFrame:
         con.register("gappy", gappy)
-        return con.execute("FROM AI_IMPUTE(?, 'gappy')", [arguments.model]).df()
+        return con.execute("FROM AI_IMPUTE(?, 'gappy')", [model]).df()
 
     print_header("Table", "Hidden", "Error", "Rival's", "CPU seconds", "Rival's")
-    results = []
-    for number, name in enumerate(tables.CHECKS if arguments.check else tables.SUITE):
-        truth, at_random = complete_part(name, arguments.rows, arguments.columns), number % 2 == 0
-        gappy = hide(truth, at_random)
-        filled, seconds = zip(
-            *(cpu_timed(w, gappy) for w in (ours, iterative_imputer)), strict=True
-        )
-        results.append([*(error(each, gappy, truth) for each in filled), *seconds])
-        print_row(name, "at random" if at_random else "by a column", *results[-1])
-    print_row("Mean", "", *np.mean(results, axis=0))
+    for at_random, how in ((True, "at random"), (False, "by a column")):
+        results = []
+        for name, truth in truths.items():
+            gappy = hide(truth, at_random)
+            runs = [cpu_timed(work, gappy) for work in (ours, iterative_imputer)]
+            errors = [error(filled, gappy, truth) for filled, _ in runs]
+            results.append([*errors, *(seconds for _, seconds in runs)])
+            print_row(name, how, *results[-1])
+        print_row("Mean", how, *np.mean(results, axis=0))
 
 
 if __name__ == "__main__":

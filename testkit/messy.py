@@ -4,7 +4,7 @@ DEPARTMENTS = "['bakery', 'dairy', 'drinks', 'frozen', 'produce', 'toys']"
 
 
 def order_lines(rows: int, products: int = 30, more_columns: int = 0) -> str:
-    """A SELECT of ten columns. `fault` names the one that `spoilt` changes, in 1 of 50 rows.
+    """A SELECT of ten columns, in which the product sets the department and the price.
 
     Each further column follows the quantity, the price or nothing.
     """

@@ -1,0 +1,232 @@
+"""AI_IMPUTE."""
+
+import random
+
+import duckdb
+import pytest
+from helpers import assert_same_rows, call, refused
+from test_properties import CELLS, READABLE, table
+
+from tabfm_sql.cleaning.sample import Sample
+from testkit.messy import order_lines, with_gaps
+
+
+def impute(source="gappy", model="auto", **options):
+    return call("AI_IMPUTE", model, source, **options)
+
+
+def one(con, sql):
+    return con.execute(sql).fetchone()
+
+
+@pytest.fixture
+def orders(con):
+    con.execute(f"CREATE TABLE truth AS {order_lines(400, products=10)}")
+    con.execute(f"CREATE TABLE gappy AS {with_gaps('truth', 0.12)}")
+    return con
+
+
+def assert_only_gaps_changed(con, source, filled):
+    """The columns, types and order are the same, and so is each cell that `imputed` leaves out."""
+    before, after = con.sql(f"FROM {source}"), con.sql(f"FROM {filled}")
+    assert after.columns == [*before.columns, "imputed"] and after.types[:-1] == before.types
+    old, new = (con.sql(f"SELECT COLUMNS(*)::VARCHAR FROM {each}") for each in (source, filled))
+    names = con.sql(f"SELECT imputed FROM {filled}").fetchall()
+    for was, now, (imputed,) in zip(old.fetchall(), new.fetchall(), names, strict=True):
+        assert imputed == [n for n, a, b in zip(before.columns, was, now, strict=False) if a != b]
+        for name in imputed:
+            at = before.columns.index(name)
+            assert now[at] is not None and was[at] in (None, "", " ", "n/a", "-", "nan")
+
+
+def test_gaps_are_filled_from_the_rest_of_their_row(orders, caplog):
+    orders.execute(f"CREATE TABLE filled AS FROM {impute()}")
+    assert_only_gaps_changed(orders, "gappy", "filled")
+    counts = one(orders, "SELECT count(COLUMNS(* EXCLUDE (ordered_on))) FROM filled")
+    assert set(counts) == {400}
+    assert '"ordered_on" holds dates, and is not filled' in caplog.text
+    right, price, total = one(
+        orders,
+        """SELECT avg((f.department = t.department)::INT) FILTER ('department' IN imputed),
+            median(abs(f.price / t.price - 1)) FILTER ('price' IN imputed),
+            median(abs(f.total / t.total - 1)) FILTER ('total' IN imputed)
+        FROM filled f JOIN truth t USING (id)""",
+    )
+    assert right > 0.9 and price < 0.1 and total < 0.15
+
+
+TYPED = {
+    "tiny": "(k * 30)::UTINYINT",
+    "huge": "(1::HUGEINT << 100) + k",
+    "money": "(k * 1.25)::DECIMAL(6, 2)",
+    "single": "(k / 4)::FLOAT",
+    "flag": "k > 1",
+    "size": "['S', 'M', 'L', 'XL'][k + 1]::ENUM('S', 'M', 'L', 'XL')",
+    "it's \"odd\"": "['a''b', 'c,d', 'NULL!', '漢'][k + 1]",
+    "price_text": "'$' || (k * 500 + 0.5)",
+    "day": "DATE '2024-02-27' + k",
+    "moment": "TIMESTAMP '2024-01-01 10:00:00' + to_hours(k)",
+    "zoned": "TIMESTAMPTZ '2024-01-01 10:00:00+02' + to_hours(k)",
+    "opens": "TIME '08:30' + to_hours(k)",
+    "wait": "to_minutes(k * 45)",
+}
+
+
+def test_a_filled_cell_has_its_column_s_type(con):
+    quoted = {name: '"' + name.replace('"', '""') + '"' for name in TYPED}
+    columns = ", ".join(f"{sql} AS {quoted[name]}" for name, sql in TYPED.items())
+    con.execute(f"""
+        SET TimeZone = 'America/New_York';
+        CREATE TABLE truth AS SELECT range AS id, {columns}
+        FROM (SELECT range, (hash(range) % 4)::INT AS k FROM range(120));
+        CREATE TABLE gappy AS {with_gaps("truth", 0.05)};
+        CREATE TABLE filled AS FROM {impute(columns=list(TYPED))}""")
+    assert_only_gaps_changed(con, "gappy", "filled")
+    assert one(con, "SELECT count(DISTINCT u) FROM filled, unnest(imputed) t(u)") == (len(TYPED),)
+    assert con.sql("SELECT * EXCLUDE (imputed) FROM filled EXCEPT FROM truth").fetchall() == []
+
+
+def test_other_cells_are_untouched_bit_for_bit(con):
+    con.execute("""
+        CREATE TABLE gappy AS SELECT
+            ['0.30000000000000004', '-0.0', '5e-324', 'inf', '1e-7', NULL][1 + range % 6]
+                ::DOUBLE AS x,
+            if(range % 7 = 0, NULL, 9007199254740993 + range % 5) AS n,
+            [range, NULL] AS list, {a: nullif(range % 3, 0)} AS parts, 'a\\x00'::BLOB AS bytes
+        FROM range(60)""")
+    con.execute(f"CREATE TABLE filled AS FROM {impute()}")
+    assert_only_gaps_changed(con, "gappy", "filled")
+    assert one(con, "SELECT count(x), count(n), count(parts.a) FROM filled") == (60, 60, 40)
+
+
+def test_columns_names_the_only_ones_to_fill(orders):
+    orders.execute(f"CREATE TABLE filled AS FROM {impute(columns=['PRICE', 'ordered_on'])}")
+    names = "SELECT list(DISTINCT u ORDER BY u) FROM filled, unnest(imputed) t(u)"
+    assert one(orders, names) == (["ordered_on", "price"],)
+    assert one(orders, "SELECT count(price), count(ordered_on) FROM filled") == (400, 400)
+
+
+@pytest.mark.parametrize(
+    ("cell", "what"),
+    [
+        ("range AS customer_id", "a key"),
+        ("range % 20 AS customer_id", "a key"),
+        ("range + 1000 AS invoice", "a key"),
+        ("md5(range::VARCHAR)::UUID AS token", "a key"),
+        ("'user' || range || '@example.com' AS email", "a key"),
+        ("'The parcel came ' || range || ' days late and was wet' AS remark", "free text"),
+    ],
+)
+def test_keys_and_free_text_are_never_made_up(con, cell, what):
+    sql, name = cell.split(" AS ")
+    con.execute(f"""CREATE TABLE gappy AS
+        SELECT range % 3 AS k, if(range % 7 = 0, NULL, {sql}) AS {name} FROM range(100)""")
+    assert one(con, f"SELECT count({name}), max(len(imputed)) FROM {impute()}") == (85, 0)
+    refused(con, impute(columns=[name]), name, what, "never made up")
+
+
+def test_gaps_that_mean_something_are_filled_only_by_name(con, caplog):
+    con.execute("""
+        CREATE TABLE gappy AS SELECT ['open', 'paid', 'cancelled'][1 + range % 3] AS status,
+            if(status = 'cancelled', DATE '2025-01-01' + range::INT, NULL) AS cancelled_at,
+            if(status = 'cancelled', range % 40 + 0.5, NULL) AS refund,
+            if(status = 'cancelled', ['late', 'dear'][1 + range % 2], NULL) AS reason,
+            if(hash(range) % 4 = 0, 'yes', NULL) AS is_gift,
+            if(hash(range, 1) % 8 = 0, NULL, sin(range)) AS x
+        FROM range(150)""")
+    assert one(con, f"SELECT list_distinct(flatten(list(imputed))) FROM {impute()}") == (["x"],)
+    assert '"refund" has its gaps where "status" says so' in caplog.text
+    assert "columns := ['refund']" in caplog.text
+    assert one(con, f"SELECT count(refund) FROM {impute(columns=['refund'])}") == (150,)
+
+
+def test_blanks_and_nan_are_gaps_but_a_remark_is_not(con):
+    con.execute("""
+        CREATE TABLE gappy AS SELECT range % 2 AS k,
+            CASE range WHEN 0 THEN '' WHEN 1 THEN ' ' ELSE ['a', 'b'][k + 1] END AS word,
+            CASE range WHEN 2 THEN 'n/a' WHEN 3 THEN 'on request' ELSE (k * 9 + 0.5)::TEXT END AS n,
+            if(range = 4, 'nan'::DOUBLE, k * 2.5) AS x
+        FROM range(200)""")
+    assert con.sql(f"SELECT word, n, x FROM {impute()} LIMIT 5").fetchall() == [
+        ("a", "0.5", 0),
+        ("b", "9.5", 2.5),
+        ("a", "0.5", 0),
+        ("b", "on request", 2.5),
+        ("a", "0.5", 0),
+    ]
+
+
+def test_a_partition_learns_only_from_its_own_rows(con):
+    con.execute("""
+        CREATE TABLE gappy AS SELECT range AS id, ['a', 'b', 'c', NULL][1 + range % 4] AS tenant,
+            if(range % 9 = 0 OR tenant = 'c', NULL, tenant || range // 4 % 2) AS code,
+            range // 4 % 2 AS k
+        FROM range(200)""")
+    con.execute(f"CREATE TABLE filled AS FROM {impute(partition_by=['tenant'])}")
+    assert_only_gaps_changed(con, "gappy", "filled")
+    assert one(con, "SELECT count(code), bool_and(code = tenant || k) FROM filled") == (100, True)
+
+
+def test_the_order_of_rows_and_the_threads_change_nothing(orders):
+    options = {"columns": ["price", "channel"], "max_context": 150}
+    orders.execute(f"CREATE TABLE first AS FROM {impute(**options)}; SET threads = 1")
+    backwards = impute("FROM gappy ORDER BY id DESC", **options)
+    assert_same_rows(orders, f"(FROM {backwards} ORDER BY id)", "first")
+
+
+def test_a_long_table_is_learnt_from_a_sample_and_streamed_in_order(con, monkeypatch):
+    sizes, read = [], Sample.read
+    monkeypatch.setattr(Sample, "read", lambda s, f: sizes.append(f.rows) or read(s, f))
+    con.execute("""CREATE TABLE gappy AS SELECT range AS id, range % 5 AS k,
+        if(range % 11 = 0, NULL, 10 * k) AS y FROM range(150000)""")
+    con.execute(f"CREATE TABLE filled AS FROM {impute(max_context=300)}")
+    assert one(con, "SELECT count(y), bool_and(y = 10 * k AND id = rowid) FROM filled") == (
+        150000,
+        True,
+    )
+    assert max(sizes) <= 2048
+
+
+@pytest.mark.parametrize("model", ["tabfm-mini", "linear", "lightgbm"])
+def test_other_models_fill_too(orders, model):
+    filled = impute("SELECT id, product, department FROM gappy", model, columns=["department"])
+    assert one(
+        orders,
+        f"""SELECT avg((f.department = t.department)::INT) FROM {filled} f JOIN truth t USING (id)
+        WHERE len(imputed) > 0 AND f.product IS NOT NULL""",
+    ) == (1,)
+
+
+def test_it_is_ordinary_sql(orders, monkeypatch):
+    few = impute("few", columns=["department"])
+    orders.execute(f"CREATE VIEW v AS WITH few AS (FROM gappy LIMIT 50) FROM {few}")
+    assert one(orders, "SELECT count(department) FROM v") == (50,)
+    judged = call("AI_ANOMALIES", "auto", "v", columns=["price"])
+    assert one(orders, f"SELECT count(*) FROM {judged}") == (50,)
+    assert one(orders, f"SELECT count(*) FROM {impute('FROM gappy LIMIT 0')}") == (0,)
+    monkeypatch.delattr(Sample, "fit")
+    assert len(orders.sql(f"DESCRIBE FROM {impute()}").fetchall()) == 11
+
+
+def test_bad_input_is_refused_with_its_cause(orders):
+    refused(orders, impute(columns=["prise"]), "prise", "price")
+    refused(orders, impute(columns=[]), "columns is an empty list")
+    refused(orders, impute(columns=["channel"], partition_by=["channel"]), "partition_by")
+    refused(orders, impute("SELECT *, 1 AS imputed FROM gappy"), "imputed")
+    refused(orders, impute("SELECT *, [id] AS l FROM gappy", columns=["l"]), "cannot be predicted")
+    wide = ", ".join(f"range + {at} AS c{at}" for at in range(501))
+    refused(orders, impute(f"SELECT {wide} FROM range(3)"), "501 columns", "features :=")
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_any_table_comes_back_with_only_its_gaps_changed(con, seed):
+    rng = random.Random(seed)
+    cells = rng.sample(READABLE if seed % 2 else CELLS, 4)
+    con.execute(f"CREATE TABLE gappy AS {table(rng, cells, rng.choice([1, 3, 40]), [0, 2, 9])}")
+    try:
+        con.execute(f"CREATE TABLE filled AS FROM {impute()}")
+    except duckdb.Error:
+        assert not seed % 2
+        refused(con, impute())
+    else:
+        assert_only_gaps_changed(con, "gappy", "filled")
