@@ -25,7 +25,7 @@ def judge_series(source="sales", model="auto", **options):
 
 
 def one(con, sql):
-    return con.execute(sql).fetchone()
+    return con.execute(sql).fetchall()[0]
 
 
 def assert_rows_kept(con, source, judged):
@@ -196,7 +196,7 @@ def test_rows_without_a_time_or_a_value_are_kept_unjudged(sales):
 
 def test_bad_series_are_refused_with_their_cause(sales):
     refused(sales, judge_series(series_by=None), "series_by")
-    refused(sales, judge_series(columns=["units"]), "Leave columns out")
+    refused(sales, judge_series(columns=["store"]), "Leave columns out")
     refused(sales, judge_series(series_by=["day"]), "series_by", "day")
     refused(sales, judge_series(label_col="unit"), "unit", "units")
     refused(sales, judge_series("SELECT *, 1 AS is_anomaly FROM sales"), "is_anomaly")

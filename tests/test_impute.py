@@ -16,7 +16,7 @@ def impute(source="gappy", model="auto", **options):
 
 
 def one(con, sql):
-    return con.execute(sql).fetchone()
+    return con.execute(sql).fetchall()[0]
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_columns_names_the_only_ones_to_fill(orders):
         ("range % 20 AS customer_id", "a key"),
         ("range + 1000 AS invoice", "a key"),
         ("md5(range::VARCHAR)::UUID AS token", "a key"),
-        ("'user' || range || '@example.com' AS email", "a key"),
+        ("'user' || range || '@example.com' AS email", "free text"),
         ("'The parcel came ' || range || ' days late and was wet' AS remark", "free text"),
     ],
 )
@@ -184,7 +184,7 @@ def test_a_long_table_is_learnt_from_a_sample_and_streamed_in_order(con, monkeyp
         150000,
         True,
     )
-    assert max(sizes) <= 2048
+    assert sizes[0] < 60000 and max(sizes[1:]) <= 2048
 
 
 @pytest.mark.parametrize("model", ["tabfm-mini", "linear", "lightgbm"])

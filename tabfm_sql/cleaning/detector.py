@@ -58,6 +58,12 @@ class Detector:
         table = self._sample.read(frame)
         fold = self._hashes(table) % self._folds
         cells, expected = self._judge(table, fold)
+        # A model may never have met a gap in a column that it relies on. So a cell counts as odd
+        # only if it still is once the gaps of its row are filled.
+        has_gap = np.isnan(table.values[:, self._targets]).any(1)
+        if len(rows := np.flatnonzero(has_gap & (row_scores(cells) > 0))):
+            again, _ = self._judge(self._filled(frame.take(rows), fold[rows]), fold[rows])
+            cells[rows] = np.minimum(cells[rows], again)
         is_judged = ~np.isnan(cells).all(1)
         score = np.where(is_judged, row_scores(cells), np.nan)
         ranked = np.argsort(-cells, axis=1, kind="stable")[:, :SUSPECTS]
@@ -93,6 +99,14 @@ class Detector:
         """Each cell's surprise and expected value."""
         surprises, expected = zip(*(judge(table, fold) for judge in self._judges), strict=True)
         return np.column_stack(surprises), np.column_stack(expected)
+
+    def _filled(self, frame: Frame, fold: Ints) -> Rows:
+        """With the expected value in each gap."""
+        table = self._sample.read(frame)
+        _, expected = self._judge(Rows(np.nan_to_num(table.values), table.features), fold)
+        own = table.values[:, self._targets]
+        table.values[:, self._targets] = np.where(np.isnan(own), expected, own)
+        return self._sample.rows_of(frame, table.values)
 
     def _is_judged(self, target: int) -> bool:
         sample = self._sample

@@ -114,4 +114,4 @@ class PointJudge:
         if steps < FIRST_TRAINING:
             return lambda _, simple: simple.baseline
         past = panel.of(each.head(steps).tail(self._window) for each in panel.series)
-        return LagModel(model, past, self._stride, self._options).forecast
+        return LagModel(model, past, self._stride, self._options, effort=1.0).forecast
