@@ -81,8 +81,9 @@ def test_a_row_does_not_vouch_for_itself_nor_does_its_copy(con):
     con.execute("""
         CREATE TABLE t AS SELECT range / 10 AS x, sin(x) + range % 3 / 100 AS y FROM range(200);
         INSERT INTO t VALUES (4.71, 1), (4.71, 1)""")
-    flagged = f"SELECT x, expected_value::DOUBLE < -0.8 FROM {judge(columns=['y'])} WHERE is_anomaly"
-    assert con.sql(flagged).fetchall() == [(4.71, True)] * 2
+    flagged = f"SELECT x, is_anomaly, expected_value::DOUBLE < -0.8 FROM {judge(columns=['y'])}"
+    top = con.sql(f"{flagged} ORDER BY anomaly_score DESC LIMIT 2").fetchall()
+    assert top == [(4.71, True, True)] * 2
 
 
 def test_the_order_of_rows_and_the_threads_change_nothing(orders):
@@ -182,12 +183,18 @@ def test_later_points_do_not_change_an_earlier_forecast(sales):
     assert_same_rows(sales, *earlier)
 
 
+def test_a_partition_s_series_are_judged_as_if_they_were_alone(sales):
+    parted = judge_series(series_by=None, partition_by=["store"])
+    alone = judge_series("FROM sales WHERE store = 'north'", series_by=None)
+    assert_same_rows(sales, f"(FROM {parted} WHERE store = 'north')", alone)
+
+
 def test_rows_without_a_time_or_a_value_are_kept_unjudged(sales):
     sales.execute("""
         DELETE FROM sales WHERE day = '2025-03-04';
         UPDATE sales SET units = NULL WHERE day = '2025-03-12';
         INSERT INTO sales VALUES ('north', NULL, 5), ('new', '2025-05-01', 7)""")
-    sales.execute(f"CREATE TABLE judged AS FROM {judge_series(series_by=None, partition_by=['store'])}")
+    sales.execute(f"CREATE TABLE judged AS FROM {judge_series()}")
     assert_rows_kept(sales, "sales", "judged")
     odd = "units IS NULL OR day IS NULL OR store = 'new'"
     assert one(sales, f"SELECT count(*), count(anomaly_score) FROM judged WHERE {odd}") == (4, 0)
