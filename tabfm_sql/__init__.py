@@ -72,15 +72,20 @@ def report(
     test_table: str | None = None,
     *,
     rows: int = 0,
+    backtest: bool = False,
     **options: Any,
 ) -> Report:
     """AI_EVALUATE's arguments to an HTML page, which a notebook shows and `save` writes.
 
     With ``rows``, the page shows that many of the table's rows, each with its reasons.
+    With ``backtest``, the arguments are AI_BACKTEST's, and the second table is its `future`.
     """
-    from tabfm_sql.reporting import evaluation_report
+    from tabfm_sql.reporting import backtest_report, evaluation_report
 
     models = [model] if isinstance(model, str) else model
+    if backtest:
+        options |= {"rows": rows} if rows else {}  # which is then refused
+        return backtest_report(con, models, context_query, test_table, options)
     return evaluation_report(con, models, context_query, test_table, rows, options)
 
 

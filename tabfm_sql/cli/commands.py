@@ -11,7 +11,9 @@ from typing import Any
 import tabfm_sql
 from tabfm_sql.errors import ArgumentError, TabFMError
 from tabfm_sql.options import Options
-from tabfm_sql.udf.functions import EVALUATE, Function
+from tabfm_sql.udf.functions import BACKTEST, EVALUATE
+
+_REPORT_OPTIONS = {*EVALUATE.options, *BACKTEST.options}
 
 
 def _demo(_: argparse.Namespace) -> int:
@@ -64,18 +66,19 @@ def _report(args: argparse.Namespace) -> int:
         raise ArgumentError(
             f"--output must be an .html file in a folder that exists: {args.output}"
         )
-    options = {name: value for name, value in vars(args).items() if name in EVALUATE.options}
+    options = {name: value for name, value in vars(args).items() if name in _REPORT_OPTIONS}
     with tabfm_sql.connect(args.database or ":memory:", read_only=bool(args.database)) as con:
         models = [args.model, *args.against]
+        tables = args.context_query, args.test_table
         page = tabfm_sql.report(
-            con, models, args.context_query, args.test_table, rows=args.rows, **options
+            con, models, *tables, rows=args.rows, backtest=args.backtest, **options
         )
     page.save(args.output)
     print(args.output)
     return 0
 
 
-def _add_option_flags(parser: argparse.ArgumentParser, function: Function) -> None:
+def _add_option_flags(parser: argparse.ArgumentParser) -> None:
     """`--label-col x` for `label_col := 'x'`. Each flag's kind follows the option's annotation."""
     kinds: dict[str, dict[str, Any]] = {
         "tuple[str, ...]": {"nargs": "*", "metavar": "COLUMN"},
@@ -84,7 +87,7 @@ def _add_option_flags(parser: argparse.ArgumentParser, function: Function) -> No
         "float": {"type": float, "metavar": "X"},
         "str": {},
     }
-    for option in (option for option in fields(Options) if option.name in function.options):
+    for option in (option for option in fields(Options) if option.name in _REPORT_OPTIONS):
         parser.add_argument(
             "--" + option.name.replace("_", "-"),
             default=argparse.SUPPRESS,
@@ -135,12 +138,15 @@ def build_parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="write an HTML page on how well a model predicts")
     report.add_argument("model", help="such as tabfm-mini")
     report.add_argument("context_query", help="a file, a table of --database, or a SELECT")
-    report.add_argument("test_table", nargs="?", help="default: cross-validation")
+    report.add_argument(
+        "test_table", nargs="?", help="default: cross-validation. For a backtest, its future"
+    )
+    report.add_argument("--backtest", action="store_true", help="test forecasts of series")
     report.add_argument("--against", nargs="+", default=[], metavar="MODEL", help="more models")
     report.add_argument("--rows", type=int, default=0, help="example rows to show, with reasons")
     report.add_argument("--database", help="a DuckDB file, which is opened read-only")
     report.add_argument("-o", "--output", type=Path, default=Path("report.html"))
-    _add_option_flags(report, EVALUATE)
+    _add_option_flags(report)
     report.set_defaults(run=_report)
     return parser
 

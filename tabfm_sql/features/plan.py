@@ -88,7 +88,8 @@ def time_is_no_feature(
     return NothingToLearnError(
         f"{cause}. time_col only says when a row became known, so every date would get the same "
         f"prediction. To forecast, make it a feature too: write features := {sql_value(names)}, "
-        "and use the model 'auto', which carries a trend on."
+        "and use the model 'auto', which carries a trend on. For series with a row for each step, "
+        "AI_FORECAST does better."
     )
 
 

@@ -27,7 +27,7 @@ LARGEST_ERROR = 8  # in a series' own scale; an outlier teaches no more than thi
 
 class LagModel:
     def __init__(
-        self, model: Model, panel: Panel, horizon: int, options: Options, effort: float
+        self, model: Model, panel: Panel, horizon: int, options: Options, effort: float = 1.0
     ) -> None:
         examples = list(_examples(panel, horizon, effort, np.random.default_rng(options.seed)))
         self._regress = None

@@ -6,14 +6,18 @@ import base64
 import io
 import warnings
 from collections import Counter
+from datetime import date
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-BLUE, GREY = "#2166ac", "#888888"
+BLUE, GREY, ORANGE = "#2166ac", "#888888", "#d6600f"
 MAX_CLASSES, MAX_FEATURES = 12, 15
 
 
@@ -40,6 +44,45 @@ def importance(rows: list[dict[str, Any]], task: str) -> Chart:
     axes.barh(range(len(shown)), sizes, xerr=spreads, color=BLUE, ecolor=GREY)
     axes.set_yticks(range(len(shown)), [_short(row["feature"]) for row in shown], parse_math=False)
     return _chart(axes, "Importance", "How much the error grows when one column is shuffled.")
+
+
+def of_series(
+    title: str, caption: str, tested: list[dict[str, Any]], ahead: list[dict[str, Any]]
+) -> Chart:
+    """``tested`` is a series' `forecasts` in AI_BACKTEST, and ``ahead`` has the same fields."""
+    axes = _axes("", "", height=2.8)
+
+    def draw(points: list[dict[str, Any]], name: str, colour: str, width: float = 1.3) -> None:
+        times, marker = [point["time"] for point in points], "." * (len(points) < 15)
+        axes.plot(times, [p[name] for p in points], color=colour, linewidth=width, marker=marker)
+        if name == "predicted":
+            bounds = ([point[side] for point in points] for side in ("lower", "upper"))
+            band = axes.fill_between if len(points) > 1 else axes.vlines
+            band(times, *bounds, color=colour, alpha=0.2, linewidth=0 if len(points) > 1 else 6)
+
+    for _, fold in groupby(tested, lambda point: point["fold"]):
+        draw(list(fold), "predicted", BLUE)
+    draw(tested, "actual", "black", 0.8)
+    if ahead:
+        draw(ahead, "predicted", ORANGE)
+    if isinstance(tested[0]["time"], date):
+        zone = getattr(tested[0]["time"], "tzinfo", None)
+        ticks = AutoDateLocator(zone, minticks=3, maxticks=7)
+        axes.xaxis.set(major_locator=ticks, major_formatter=ConciseDateFormatter(ticks, zone))
+    return _chart(axes, title, caption)
+
+
+def errors_by_step(errors: list[tuple[str, np.ndarray]]) -> Chart:
+    """The last is the baseline's."""
+    axes = _axes("Steps ahead", "Mean absolute error", height=2.8)
+    lines = [axes.plot(np.arange(len(each)) + 1, each, marker=".")[0] for _, each in errors]
+    lines[0].set(color=BLUE)
+    lines[-1].set(color=GREY, linestyle="--")
+    for text in axes.legend(lines, [_short(name) for name, _ in errors]).get_texts():
+        text.set_parse_math(False)
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return _chart(axes, "Error by step", "How the error grows with the distance ahead.")
 
 
 def _gains(points: np.ndarray) -> Chart:
@@ -91,8 +134,8 @@ def _residuals(predicted: np.ndarray, actual: np.ndarray) -> Chart:
     return _chart(axes, "Residuals", "A slope or a curve is a bias; a fan is uneven error.")
 
 
-def _axes(across: str, up: str) -> Axes:
-    axes = Figure(figsize=(4.4, 3.7), layout="constrained").subplots()
+def _axes(across: str, up: str, height: float = 3.7) -> Axes:
+    axes = Figure(figsize=(4.4, height), layout="constrained").subplots()
     axes.set(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     return axes

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader
 from tabfm_sql.errors import ArgumentError
 from tabfm_sql.names import suggest
 from tabfm_sql.options import sql_value
-from tabfm_sql.udf.functions import Function
+from tabfm_sql.udf.functions import BACKTEST, Function
 
 Row = dict[str, Any]
 MAX_DRAWN = 12  # results that get a verdict and pictures; a table has them all
@@ -34,7 +34,11 @@ class Report:
 
 def check_options(function: Function, options: Mapping[str, Any]) -> None:
     for name in options.keys() - {*function.options}:
-        raise ArgumentError(f"There is no option {name}. {suggest(name, function.options)}")
+        if name in BACKTEST.options:
+            raise ArgumentError(f"{name} is for a backtest. Add --backtest, or backtest=True.")
+        raise ArgumentError(
+            f"{function.name} has no option {name}. {suggest(name, function.options)}"
+        )
 
 
 def render(template: str, options: Mapping[str, Any], **values: Any) -> Report:

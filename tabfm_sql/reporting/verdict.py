@@ -1,4 +1,4 @@
-"""An evaluation in plain words: how much better than guessing, and how that was tested."""
+"""A test in plain words: how much better than a simple guess, and how that was tested."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from tabfm_sql.reporting.page import Row, amount
 
 NOTICEABLE = 0.02  # a smaller share of the error is within the noise of most tests
 FEW_ROWS = 100
+FEW = "That is few, so other rows may give quite other figures."
+COVERAGE_SLACK = 0.1  # by which intervals may miss their coverage before the verdict says so
 TOP_SHARE = 0.2  # of the rows, about which the verdict says how many positives they hold
 
 
@@ -50,9 +52,30 @@ def verdict_of(row: Row, gains: list[list[float]] | None) -> Verdict:
         )
     details.append(f"It was tested on {row['rows']:,} rows {_how_tested(row['split'])}.")
     if row["rows"] < FEW_ROWS:
-        details.append("That is few, so other rows may give quite other figures.")
+        details.append(FEW)
     error, baseline = errors
     return Verdict(*compare(error, baseline, "guessing"), details)
+
+
+def backtest_verdict(found: Row, coverage: float) -> Verdict:
+    """``found`` sums up AI_BACKTEST's rows for one model."""
+    error, baseline = (each["mean_absolute_error"] for each in (found, found["baseline"]))
+    season, *others = found["seasons"]
+    last = "season" if others else "value" if season == 1 else f"{season:,} steps"
+    missed = found["coverage"] - coverage
+    remark = f", so they are too {'wide' if missed > 0 else 'narrow'}"
+    details = [
+        f"It is off by {amount(error)} on average. The baseline, which repeats the last {last}, "
+        f"is off by {amount(baseline)}.",
+        *[f"It is the better on {found['wins']:,} of {found['series']:,} series."]
+        * (found["series"] > 1),
+        f"Its {100 * coverage:g}% intervals held {found['coverage']:.0%} of the actual values"
+        f"{remark * (abs(missed) > COVERAGE_SLACK)}.",
+        f"It was tested on {found['rows']:,} values, forecast from {found['folds']} earlier "
+        f"{'points' if found['folds'] > 1 else 'point'} in time with only what was known then.",
+        *[FEW] * (found["rows"] < FEW_ROWS),
+    ]
+    return Verdict(*compare(error, baseline, f"repeating the last {last}"), details)
 
 
 def _how_tested(split: str) -> str:
