@@ -92,7 +92,7 @@ def scale(args: argparse.Namespace) -> None:
     con.execute(f"""
         CREATE VIEW history AS
         SELECT id, DATE '2023-01-01' + day::INT AS t,
-            round((5 + id % 50) * (2 + sin(day * 2 * pi() / 7) / 2 + hash(id, day) % 100 / 100)) AS y
+            round((5 + id % 50) * (2 + sin(day % 7) / 2 + hash(id, day) % 100 / 100)) AS y
         FROM range({args.series}) AS _(id), range(730) AS __(day)""")
     call = f"AI_FORECAST('{args.model}', '{{}}', {CALL}, horizon := 28)"
     con.execute(f"FROM {call.format('FROM history WHERE id < 20')}").fetchall()

@@ -1,0 +1,131 @@
+"""AI_FORECAST: what it learns, what it promises, and BigQuery's form of it."""
+
+import numpy as np
+import pytest
+from forecasts import WEEK, forecast, series_call, store_daily, weekly_sales
+from helpers import assert_same_rows, refused
+
+from tabfm_sql.cli.translate import translate
+
+BOUNDED = ("predicted_y_lower", "predicted_y", "predicted_y_upper")
+
+
+def matrices(found, horizon):
+    return [np.reshape(found[name], (-1, horizon)) for name in BOUNDED]
+
+
+def test_auto_beats_the_last_week_and_its_intervals_hold(con):
+    y = weekly_sales(100, 126)
+    store_daily(con, y=y[:, :-14])
+    found = forecast(con, model="auto", series_by="id", horizon=14, quantiles=[0.1, 0.5])
+    assert list(found) == [
+        *("id", "t", "predicted_y", "predicted_y_lower", "predicted_y_upper"),
+        *("predicted_y_quantiles", "forecast_status"),
+    ]
+    (lower, mean, upper), actual = matrices(found, 14), y[:, -14:]
+    naive = np.tile(y[:, -21:-14], 2)
+    assert np.abs(mean / actual - 1).mean() < 0.8 * np.abs(naive / actual - 1).mean()
+    assert 0.75 < ((lower <= actual) & (actual <= upper)).mean() < 0.85
+    lowest = [dict(each)[0.1] for each in found["predicted_y_quantiles"]]
+    np.testing.assert_allclose(lowest, lower.ravel())
+
+
+@pytest.mark.parametrize("model", ["auto", "tabfm-mini", "lightgbm"])
+def test_a_trend_and_a_season_continue(con, model):
+    months = np.arange(60)
+    truth = 100 + 3 * months + 20 * np.sin(months * np.pi / 6)
+    history = """SELECT DATE '2020-01-01' + to_months(range) AS t,
+        100 + 3 * range + 20 * sin(range * pi() / 6) + sin(range ** 2) AS y FROM range(48)"""
+    found = forecast(con, history, model, horizon=12)
+    np.testing.assert_allclose(found["predicted_y"], truth[48:], rtol=0.03)
+
+
+def test_intervals_widen_as_a_random_walk_does(con):
+    store_daily(con, y=np.random.default_rng(0).normal(size=(60, 100)).cumsum(1))
+    lower, _, upper = matrices(forecast(con, model="auto", series_by="id", horizon=16), 16)
+    widths = (upper - lower).mean(0)
+    assert (np.diff(widths) > 0).all() and 3 < widths[-1] / widths[0] < 6
+    assert lower.min() < 0
+
+
+def test_counts_stay_above_zero_and_rare_sales_keep_their_mean(con):
+    y = np.random.default_rng(0).poisson(0.3, (40, 100))
+    y[0], y[1], y[2] = np.arange(100)[::-1], 0, 7
+    store_daily(con, y=y)
+    lower, mean, _ = matrices(forecast(con, model="auto", series_by="id", horizon=14), 14)
+    assert lower.min() == 0 and mean[0].max() < 1
+    assert (mean[1] == 0).all() and mean[2] == pytest.approx(7)
+    assert mean[3:].mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_prices_and_promotions_in_future_are_used(con):
+    rng = np.random.default_rng(0)
+    price, is_promoted = rng.uniform(2, 3, (15, 98)), rng.random((15, 98)) < 0.2
+    y = weekly_sales(15, 98) * price**-1.5 * (1 + is_promoted)
+    offer = np.where(is_promoted, "leaflet", "none")
+    store_daily(con, y=y[:, :84], price=price[:, :84], offer=offer[:, :84])
+    store_daily(con, "plan", 84, price=price[:, 84:], offer=offer[:, 84:])
+
+    def error(**options):
+        found = forecast(con, model="auto", series_by="id", horizon=14, **options)
+        return np.abs(matrices(found, 14)[1] / y[:, 84:] - 1).mean()
+
+    assert error(future="plan") < 0.1 < 0.2 < error()
+    statuses = forecast(con, series_by="id", future="FROM plan WHERE id > 0")["forecast_status"]
+    assert statuses[2:4] == ["covariates: future has none for 3 of 3 steps", "ok"]
+    refused(con, series_call(series_by="id", future="history"), "future has no values")
+    unkeyed = "SELECT t, price FROM plan"
+    refused(con, series_call(series_by="id", future=unkeyed), "several rows in future")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_panel_gets_ordered_bounds_whatever_its_order_and_unit(con, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.poisson(10 ** rng.uniform(-1, 2, (20, 1)) * np.resize(WEEK, 50)).astype(float)
+    y[(rng.random(y.shape) < 0.1) | (np.arange(50) < rng.integers(0, 45, (20, 1)))] = np.nan
+    store_daily(con, y=y)
+    found = forecast(con, model="auto", series_by="id")
+    lower, mean, upper = matrices(found, 3)
+    assert ((lower >= 0) & (lower <= mean) & (mean <= upper)).all() and len(mean) == 20
+    other = "SELECT id, t, y * 2 ** 40 AS y FROM history ORDER BY hash(id, t)"
+    again = matrices(forecast(con, other, "auto", series_by="id"), 3)
+    np.testing.assert_allclose(np.divide(again, 2**40), [lower, mean, upper], atol=1e-9)
+
+
+def test_a_partition_learns_nothing_from_another(con):
+    store_daily(con, y=weekly_sales(6, 50))
+    con.execute("CREATE VIEW tenants AS SELECT id % 2 AS tenant, * FROM history")
+    both = series_call("tenants", series_by="id", partition_by="tenant")
+    alone = series_call("FROM tenants WHERE tenant = 1", series_by=["tenant", "id"])
+    assert_same_rows(con, f"(FROM {both} WHERE tenant = 1)", alone, 1e-9)
+
+
+def test_it_is_ordinary_sql(con, at_stage):
+    store_daily(con, y=weekly_sales(2, 30))
+    runs, sql = [], series_call("own", series_by="id")
+    at_stage("forecasting the series", lambda: runs.append(1))
+    con.execute(f"CREATE VIEW ahead AS WITH own AS (FROM history) FROM {sql}")
+    con.execute("DESCRIBE ahead; EXPLAIN FROM ahead").fetchall()
+    assert not runs
+    con.execute("BEGIN; DELETE FROM history WHERE id = 0")
+    assert con.sql("SELECT id FROM ahead").fetchall() == [(1,)] * 3 and runs
+    con.execute("ROLLBACK")
+    prepared = "SELECT count(*) FROM AI_FORECAST(?, 'history', label_col := 'y', time_col := 't', "
+    prepared += "series_by := 'id', horizon := ?)"
+    assert con.execute(prepared, ["linear", 5]).fetchall() == [(10,)]
+
+
+def test_bigquery_s_form_translates_and_gives_the_same_forecasts(con):
+    store_daily(con, y=weekly_sales(14, 30))
+    sql = """SELECT * FROM AI.FORECAST({}, data_col => "y", timestamp_col => "t",
+        id_cols => ["id"], horizon => 3, model => "TimesFM 2.0"{})"""
+    expected = f"""(
+        SELECT id, t::TIMESTAMP AS forecast_timestamp, predicted_y AS forecast_value,
+            0.95::DOUBLE AS confidence_level, predicted_y_lower AS prediction_interval_lower_bound,
+            predicted_y_upper AS prediction_interval_upper_bound, '' AS ai_forecast_status
+        FROM {series_call(model="auto", series_by="id", coverage=0.95)})"""
+    assert_same_rows(con, f"({translate(sql.format('TABLE history', '')).rstrip(';')})", expected)
+    both = sql.format("(SELECT * FROM history)", ", output_historical_time_series => TRUE")
+    counted = con.sql(translate(both)).aggregate("time_series_type, count(time_series_data)")
+    assert dict(counted.fetchall()) == {"history": 14 * 30, "forecast": 14 * 3}
+    refused(con, "AI.FORECAST(history, data_col => 'y')", "timestamp_col")
