@@ -7,6 +7,7 @@ from helpers import SMALL, random_checkpoint
 
 import tabfm_sql
 from tabfm_sql import settings
+from tabfm_sql.models.registry import NAMED
 from tabfm_sql.runtime.cache import clear_caches
 
 # A shell starts a background job with Ctrl-C ignored, and the tests of it would never end.
@@ -34,6 +35,18 @@ def con():
 def random_model(tmp_path_factory):
     """A folder of random weights, with several blocks in every stage."""
     return str(random_checkpoint(tmp_path_factory.mktemp("random"), SMALL))
+
+
+@pytest.fixture
+def quick_models():
+    """'ridge' and 'tree', for tests that need some model of numbers and fit it many times."""
+    from sklearn.linear_model import Ridge
+    from sklearn.tree import DecisionTreeRegressor
+
+    tabfm_sql.register_model("ridge", regressor=Ridge(30))
+    tabfm_sql.register_model("tree", regressor=DecisionTreeRegressor(max_depth=2))
+    yield
+    del NAMED["ridge"], NAMED["tree"]
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ from helpers import call
 WEEK = np.array([0.9, 0.8, 0.9, 1, 1.2, 1.5, 0.7])
 
 
-def series_call(history="history", model="linear", function="AI_FORECAST", **options):
+def series_call(history="history", model="ridge", function="AI_FORECAST", **options):
     defaults = {"label_col": "y", "time_col": "t", "horizon": 3}
     return call(function, model, history, **defaults | options)
 
 
-def forecast(con, history="history", model="linear", **options):
+def forecast(con, history="history", model="ridge", **options):
     """Each column as a list."""
     sql = f"FROM {series_call(history, model, **options)}"
     return con.sql(sql).to_arrow_table().to_pydict()

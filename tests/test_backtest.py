@@ -16,12 +16,13 @@ import tabfm_sql
 from tabfm_sql import cli
 from tabfm_sql.errors import ArgumentError
 
+pytestmark = pytest.mark.usefixtures("quick_models")
 SERIES = {"label_col": "y", "time_col": "t", "horizon": 7}
 BY_ID = {"series_by": "id", "backtest": True, "folds": 1}
 NASTY = "<script>alert(1)</script> $x^$ {{ 7*7 }}"
 
 
-def backtest(con, model="linear", **options):
+def backtest(con, model="ridge", **options):
     sql = series_call(model=model, function="AI_BACKTEST", series_by="id", horizon=7, **options)
     return con.sql(f"FROM {sql}").to_arrow_table().to_pylist()
 
@@ -33,9 +34,9 @@ def text_of(page):
 def test_each_fold_is_the_forecast_that_was_possible_then(con):
     y = weekly_sales(3, 70)
     store_daily(con, y=y)
-    rows = backtest(con, ["linear", "lightgbm"], folds=2)
+    rows = backtest(con, ["ridge", "tree"], folds=2)
     assert [(row["model"], row["id"], row["folds"], row["rows"]) for row in rows] == [
-        (model, series, 2, 14) for model in ("linear", "lightgbm") for series in range(3)
+        (model, series, 2, 14) for model in ("ridge", "tree") for series in range(3)
     ]
     then = [forecast(con, series_by="id", horizon=7, as_of=f"2024-{d}") for d in ("02-26", "03-04")]
     row, actual = rows[0], y[0, 56:]
@@ -67,9 +68,9 @@ def test_a_series_that_is_too_short_has_a_row_that_says_so(con):
     rows = backtest(con, folds=1)
     assert [row["mean_absolute_error"] is None for row in rows] == [False, True, True]
     assert [row["forecast_status"][:11] for row in rows] == ["ok", "no backtest", "no forecast"]
-    page = text_of(tabfm_sql.report(con, "linear", "history", **SERIES, **BY_ID).html)
+    page = text_of(tabfm_sql.report(con, "ridge", "history", **SERIES, **BY_ID).html)
     assert "1 of 3 series had too few steps to be tested. For id 1: it needs 9 steps" in page
-    untested = tabfm_sql.report(con, "linear", "FROM history WHERE id = 1", **SERIES, **BY_ID)
+    untested = tabfm_sql.report(con, "ridge", "FROM history WHERE id = 1", **SERIES, **BY_ID)
     assert "1 of 1 series had too few steps" in text_of(untested.html)[:100]
     refused(con, series_call(function="AI_BACKTEST", folds=0), "folds must be")
 
@@ -77,20 +78,20 @@ def test_a_series_that_is_too_short_has_a_row_that_says_so(con):
 def test_the_command_s_verdict_has_the_figures_of_the_backtest(con, tmp_path):
     store_daily(con, y=weekly_sales(8, 70))
     con.execute(f"COPY history TO '{tmp_path}/history.parquet'")
-    flags = "--backtest --label-col y --time-col t --series-by id --horizon 7 --against lightgbm"
-    arguments = ["linear", f"{tmp_path}/history.parquet", "-o", f"{tmp_path}/out.html"]
+    flags = "--backtest --label-col y --time-col t --series-by id --horizon 7 --against tree"
+    arguments = ["ridge", f"{tmp_path}/history.parquet", "-o", f"{tmp_path}/out.html"]
     assert cli.main(["report", *arguments, *flags.split()]) == 0
     page, rows = (tmp_path / "out.html").read_text(), backtest(con)
     pairs = [[each["mean_absolute_error"] for each in (row, row["baseline"])] for row in rows]
     ours, naive = np.transpose(pairs)
     verdict = text_of(page)[:450]
-    assert f"linear has {1 - ours.sum() / naive.sum():.0%} less error than repeating" in verdict
-    assert f"the better on {(ours < naive).sum()} of 8 series" in verdict
+    assert f"ridge has {1 - ours.sum() / naive.sum():.0%} less error than repeating" in verdict
+    assert f"beats the baseline on {(ours < naive).sum()} of 8 series" in verdict
     assert f"held {np.mean([row['coverage'] for row in rows]):.0%} of the actual" in verdict
     assert "168 values, forecast from 3 earlier points" in verdict
     titles = re.findall(r'alt="([^"]+)"', page)
     assert titles == [*(f"id {at}" for at in np.argsort(-ours)[:6]), "Error by step"]
-    assert "lightgbm" in base64.b64decode(re.findall('base64,([^"]+)', page)[-1]).decode()
+    assert "tree" in base64.b64decode(re.findall('base64,([^"]+)', page)[-1]).decode()
 
 
 def test_the_report_keeps_names_as_text_and_says_when_a_model_is_no_good(con):
@@ -100,13 +101,13 @@ def test_the_report_keeps_names_as_text_and_says_when_a_model_is_no_good(con):
         [NASTY],
     )
     options = SERIES | BY_ID | {"as_of": date(2024, 2, 20)}
-    page = tabfm_sql.report(con, "linear", "history", **options).html
+    page = tabfm_sql.report(con, "ridge", "history", **options).html
     assert "<script" not in page and NASTY in text_of(page)
-    assert re.search("linear is (no better|worse) than repeating the last 7 steps", text_of(page))
+    assert re.search("ridge is (no better|worse) than repeating the last 7 steps", text_of(page))
     with pytest.raises(ArgumentError, match="Add --backtest"):
-        tabfm_sql.report(con, "linear", "history", series_by="id")
+        tabfm_sql.report(con, "ridge", "history", series_by="id")
     with pytest.raises(ArgumentError, match="AI_BACKTEST has no option rows"):
-        tabfm_sql.report(con, "linear", "history", rows=3, **options)
+        tabfm_sql.report(con, "ridge", "history", rows=3, **options)
 
 
 def test_the_example_plots_forecasts_and_writes_a_report(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from helpers import assert_same_rows, refused
 
 from tabfm_sql.cli.translate import translate
 
+pytestmark = pytest.mark.usefixtures("quick_models")
 BOUNDED = ("predicted_y_lower", "predicted_y", "predicted_y_upper")
 
 
@@ -56,6 +57,25 @@ def test_counts_stay_above_zero_and_rare_sales_keep_their_mean(con):
     assert lower.min() == 0 and mean[0].max() < 1
     assert (mean[1] == 0).all() and mean[2] == pytest.approx(7)
     assert mean[3:].mean() == pytest.approx(0.3, abs=0.05)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_few_points_on_a_line_leave_doubt(con, count):
+    history = f"SELECT range AS t, 10 + 2 * range AS y FROM range({count})"
+    lower, _, upper = matrices(forecast(con, history, "auto", frequency=1), 3)
+    assert lower[0, 0] < 10 + 2 * count < upper[0, 0] and (upper - lower > 2).all()
+
+
+def test_a_freak_value_changes_little_and_a_yearly_peak_comes_again(con):
+    y = weekly_sales(14, 60)
+    store_daily(con, y=y)
+    y[0, 50], y[1, 59] = 1e9, 1000 * y[1, 59]
+    store_daily(con, "typed", y=y)
+    clean, typed = (forecast(con, each, "auto", series_by="id") for each in ("history", "typed"))
+    np.testing.assert_allclose(matrices(typed, 3), matrices(clean, 3), rtol=0.25)
+    peaks = """SELECT DATE '2020-01-06' + 7 * range::INT AS t,
+        if(range IN (47, 99, 151), 500, 100) + sin(range ** 2) AS y FROM range(202)"""
+    assert forecast(con, peaks)["predicted_y"][1] > 300
 
 
 def test_prices_and_promotions_in_future_are_used(con):
@@ -112,7 +132,7 @@ def test_it_is_ordinary_sql(con, at_stage):
     con.execute("ROLLBACK")
     prepared = "SELECT count(*) FROM AI_FORECAST(?, 'history', label_col := 'y', time_col := 't', "
     prepared += "series_by := 'id', horizon := ?)"
-    assert con.execute(prepared, ["linear", 5]).fetchall() == [(10,)]
+    assert con.execute(prepared, ["ridge", 5]).fetchall() == [(10,)]
 
 
 def test_bigquery_s_form_translates_and_gives_the_same_forecasts(con):

@@ -7,6 +7,7 @@ import pytest
 from forecasts import forecast, series_call, store_daily, weekly_sales
 from helpers import assert_same_rows, refused
 
+pytestmark = pytest.mark.usefixtures("quick_models")
 DAYS = "SELECT DATE '2024-01-01' + range::INT AS t, 10 + range % 7 AS y FROM range(30)"
 # The time of step `n`, and which steps exist.
 CALENDARS = {
@@ -46,6 +47,13 @@ def test_a_horizon_may_be_an_interval_and_as_of_cuts_the_history(con):
     found = forecast(con, DAYS, horizon="1 week", as_of="2024-01-22")
     assert [str(day) for day in found["t"][::6]] == ["2024-01-22", "2024-01-28"]
     assert found == forecast(con, f"{DAYS} WHERE range < 21", horizon=7)
+
+
+@pytest.mark.parametrize(("days", "horizon"), [(1, 400), (7, 60)])
+def test_a_horizon_may_pass_a_year(con, days, horizon):
+    history = f"SELECT DATE '2024-01-01' + {days} * range::INT AS t, 10 + sin(range) / 9 AS y"
+    found = forecast(con, f"{history} FROM range(30)", horizon=horizon)
+    assert found["predicted_y"] == pytest.approx([10] * horizon, abs=3)
 
 
 def test_a_missing_row_is_as_a_null_and_neither_is_a_zero(con):
@@ -109,6 +117,9 @@ def test_rows_that_are_no_series_are_refused_with_a_group_by_that_works(con, tim
         (DAYS, {"coverage": 80}, "coverage must be"),
         (DAYS, {"model": "nope"}, "Model 'nope'"),
         (f"{DAYS} WHERE false", {}, "has no rows"),
+        (f"{DAYS} UNION ALL SELECT '9999-12-31'::DATE, 1", {}, 'year("t") < 9999'),
+        (f"{DAYS} UNION ALL SELECT '-infinity'::DATE, 1", {}, "isfinite"),
+        (f"{DAYS} WHERE range IN (0, 3, 8, 10, 17, 22, 28)", {}, "frequency := '1 day'"),
         (f"{DAYS} LIMIT 1", {}, "frequency := '1 day'"),
         (f"SELECT t, NULL::INT AS y FROM ({DAYS})", {}, "no values"),
         (f"SELECT t, 'a' || y AS y FROM ({DAYS})", {}, "is read as numbers"),

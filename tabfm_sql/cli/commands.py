@@ -110,7 +110,8 @@ def build_parser() -> argparse.ArgumentParser:
     pull = commands.add_parser("pull", help="download a model, for use offline")
     pull.add_argument(
         "model",
-        help="tabfm, tabfm-1.1, tabfm-1.0, tabpfn, tabicl, kumo, kumo-small or hf://owner/repo",
+        help="tabfm, tabfm-1.1, tabfm-1.0, tabpfn, tabicl, kumo, kumo-small, chronos-2 "
+        "or hf://owner/repo",
     )
     pull.add_argument(
         "--accept-license", action="store_true", help="accept a non-commercial licence"

@@ -12,6 +12,7 @@ from tabfm_sql.forecasting.calendar import forecast_by_calendar
 from tabfm_sql.forecasting.covariates import Effects
 from tabfm_sql.forecasting.lags import LagModel
 from tabfm_sql.forecasting.simple import NAMES, SimpleForecasts, simple_forecasts
+from tabfm_sql.forecasting.spikes import without_spikes
 from tabfm_sql.forecasting.trees import TREES
 from tabfm_sql.models.auto.model import Auto
 from tabfm_sql.models.base import Model
@@ -59,7 +60,7 @@ class Candidates:
         self._options, self._names = options, list(prior)
         self.prior = np.array([*prior.values()]) / sum(prior.values())
         self._effects = Effects(panel) if len(panel.is_category) else None
-        self._lags = LagModel(model, self._without_effects(panel), horizon, options, effort)
+        self._lags = LagModel(model, self._plain(panel), horizon, options, effort)
 
     def forecast(self, panel: Panel, by_calendar: Flags) -> Forecasts:
         """Where not ``by_calendar``, the baseline stands in for that costly candidate."""
@@ -67,7 +68,7 @@ class Candidates:
         found = Forecasts(np.empty((*shape, len(self.prior))), np.empty(shape), np.empty(shape))
         for rows, block in panel.blocks(self._horizon):
             check_cancelled()
-            plain = self._without_effects(block)
+            plain = self._plain(block)
             simple = simple_forecasts(plain, self._horizon)
             each = self._each(plain, simple, by_calendar[rows])
             if self._effects:
@@ -93,5 +94,7 @@ class Candidates:
             found[name] = np.where(simple.is_intermittent[:, None], baseline, found[name])
         return np.stack([found[name] for name in self._names], -1)
 
-    def _without_effects(self, panel: Panel) -> Panel:
-        return self._effects.removed(panel) if self._effects else panel
+    def _plain(self, panel: Panel) -> Panel:
+        """Without the covariates' effects, and then without the spikes that those leave."""
+        panel = self._effects.removed(panel) if self._effects else panel
+        return panel.of(without_spikes(each, panel.seasons) for each in panel.series)

@@ -100,7 +100,7 @@ def _features(block: Panel, simple: SimpleForecasts) -> tuple[Floats, Floats]:
         mean(np.abs(steps[:, : span + 2]))[:, None],
     ]
     for season in block.seasons:
-        cycles = (ahead // season + 1 + np.arange(6)[:, None]) * season
+        cycles = (np.ceil((ahead + 1) / season) + np.arange(6)[:, None]) * season
         same = before(np.rint(cycles).astype(int) - 1 - ahead)  # [series, cycles, horizon]
         near = min(span, round(season))
         since = mean_before(0, near) - mean_before(round(season), near)

@@ -23,6 +23,8 @@ ROWS_IN_CACHE = 128  # whose states a CPU keeps close at hand
 TEMPERING = 0.8  # of the likelihood, since errors are neither independent nor Laplace's
 TREND_PENALTY = 2.0  # in log likelihood
 THETA_DRIFT = 0.8  # the share of a series' mean slope that the theta method carries on
+FEW_VALUES = 8  # below which a series' own errors say little
+UNSEEN_CHANGE = 0.2  # the error to expect after one value, as a share of it
 
 
 class Smoothed(NamedTuple):
@@ -58,7 +60,11 @@ def smooth(values: Floats, horizon: int) -> Smoothed:
     # A slope is itself an estimate, and a few values are fitted too well.
     variance = shares["trend"] @ variance * (1 + ahead / known)
     one_step = (shares["trend"] * (loss / known + recent_loss) / 2).sum(1)[:, None]
-    return Smoothed(found, one_step * np.sqrt(variance) * known / np.maximum(known - 2, 0.7))
+    spread = one_step * np.sqrt(variance) * known / np.maximum(known - 2, 0.7)
+    # Two points lie on a line, and three may. That does not make the next one certain.
+    guess = np.abs(slope) + UNSEEN_CHANGE * mean(np.abs(values))[:, None] / known
+    doubt = ((FEW_VALUES - known) / (FEW_VALUES - 1)).clip(0)
+    return Smoothed(found, np.maximum(spread, doubt * guess * np.sqrt(ahead)))
 
 
 def _starts(values: Floats, slope: Floats) -> tuple[Floats, Floats]:

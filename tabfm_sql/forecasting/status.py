@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from statistics import median_high
 
 from tabfm_sql.forecasting.decomposition import LEAST_CYCLES
+from tabfm_sql.forecasting.smoothing import FEW_VALUES
 from tabfm_sql.series.panel import Panel, Series
 
 OK = "ok"
-FEW_VALUES, MANY_GAPS = 8, 0.2
+MANY_GAPS = 0.2
 
 
 def statuses(panel: Panel, is_main: bool, horizon: int = 0) -> list[str]:

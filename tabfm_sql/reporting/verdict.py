@@ -65,9 +65,8 @@ def backtest_verdict(found: Row, coverage: float) -> Verdict:
     missed = found["coverage"] - coverage
     remark = f", so they are too {'wide' if missed > 0 else 'narrow'}"
     details = [
-        f"It is off by {amount(error)} on average. The baseline, which repeats the last {last}, "
-        f"is off by {amount(baseline)}.",
-        *[f"It is the better on {found['wins']:,} of {found['series']:,} series."]
+        f"It is off by {amount(error)} on average, and that baseline by {amount(baseline)}.",
+        *[f"It beats the baseline on {found['wins']:,} of {found['series']:,} series."]
         * (found["series"] > 1),
         f"Its {100 * coverage:g}% intervals held {found['coverage']:.0%} of the actual values"
         f"{remark * (abs(missed) > COVERAGE_SLACK)}.",

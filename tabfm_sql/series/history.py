@@ -28,6 +28,7 @@ from tabfm_sql.series.panel import Panel, Series
 from tabfm_sql.series.reading import Observations, SeriesReader
 
 WITH_ZONE = "WITH TIME ZONE"
+YEAR_9999 = 253_370_678_400  # less a day, in seconds. Warehouses write it for "no date"
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,13 @@ def _times(time: Column) -> Floats:
             f"Make it a date, a timestamp or a number, as in {time.sql}::TIMESTAMP for text such "
             f"as '2025-01-31', or strptime({time.sql}, '%Y-%m') for '2025-01'",
         )
-    times = _as_numbers(time)
+    times, is_date = _as_numbers(time), time.kind is Kind.INSTANT
+    if not np.isfinite(times).all() or (is_date and times.max() >= YEAR_9999):
+        raise time.refuse(
+            f"is the time_col and holds infinity{' or the year 9999' * is_date}",
+            f"Leave those rows out: WHERE isfinite({time.sql})"
+            + f" AND year({time.sql}) < 9999" * is_date,
+        )
     if time.kind is Kind.INTEGER:
         for form, digits in (("%Y%m%d", 8), ("%Y%m", 6)):
             years, months = np.divmod(times // 10 ** (digits - 6), 100)

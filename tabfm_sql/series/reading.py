@@ -16,13 +16,14 @@ from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.cancellation import check_cancelled
 from tabfm_sql.series.frequency import HOUR, UNITS, Frequency, Grid
-from tabfm_sql.series.inference import fit_grid, infer_frequency, may_be_repeated_hour
+from tabfm_sql.series.inference import EXACT, fit_grid, infer_frequency, may_be_repeated_hour
 from tabfm_sql.series.panel import Panel, Series
 from tabfm_sql.series.seasons import find_seasons
 
 MAX_STEPS = 100_000  # of a series; earlier ones are left out
 LONGEST_GAP = 20  # times a series' number of rows; what came before a longer one is left out
 OWN_FREQUENCY_ROWS = 8  # from which a series may have another frequency than the others
+BUCKETS = ("minute", "hour", "day", "week", "month", "year")
 
 
 class Observations(NamedTuple):
@@ -153,13 +154,20 @@ class SeriesReader:
         if frequency and self.options.frequency:
             cause = f"does not have one row for each step of {frequency}. Add the rows up"
         else:
-            frequency = self._bucket(times)
-            cause = (
-                "has no regular frequency. If most steps just have no row, name the step, as in "
-                f"frequency := {quote_text(str(frequency)) if self._has_calendar else frequency}. "
-                "Or add the rows up"
-            )
+            frequency, cause = self._bucket(times), "has no regular frequency. Add the rows up"
+            if step := self._sparse_step(times):
+                cause = (
+                    "has no regular frequency. If most steps just have no row, name the step, as "
+                    f"in frequency := {quote_text(str(step)) if self._has_calendar else step}. "
+                    "Or add the rows up"
+                )
         return DataError(f"Column {self.time.sql} {cause}:\n    {self._group_by(frequency)}")
+
+    def _sparse_step(self, times: list[Floats]) -> Frequency | None:
+        """The longest round step that every time falls on."""
+        lengths = [UNITS[unit] for unit in reversed(BUCKETS)] if self._has_calendar else [1]
+        steps = (Frequency(length, self._has_calendar, zone=self.zone) for length in lengths)
+        return next((s for s in steps if all(fit_grid(s, each, EXACT) for each in times)), None)
 
     def _bucket(self, times: list[Floats]) -> Frequency:
         """A round step that most often has a row."""
@@ -167,7 +175,7 @@ class SeriesReader:
         wanted = 2 * float(np.median(gaps)) if len(gaps) else 1.0
         if not self._has_calendar:
             return Frequency(10.0 ** np.ceil(np.log10(wanted)), has_calendar=False)
-        lengths = [UNITS[unit] for unit in ("minute", "hour", "day", "week", "month", "year")]
+        lengths = [UNITS[unit] for unit in BUCKETS]
         return Frequency(next((each for each in lengths if each >= wanted), lengths[-1]))
 
     def _group_by(self, frequency: Frequency | None) -> str:
