@@ -32,7 +32,7 @@ started = time.process_time()
 ets = run(AutoETS)
 print(json.dumps({"seconds": time.process_time() - started, "ets": ets, "theta": run(AutoTheta)}))
 """
-CALL = "label_col := 'y', time_col := 't', series_by := 'id'"
+CALL = "label_col := 'y', time_col := 't'"
 
 
 def rival(python: str, collection: Collection) -> dict:
@@ -50,17 +50,18 @@ def forecast(con, model: str, collection: Collection) -> tuple[np.ndarray, float
         CREATE OR REPLACE TABLE history AS
         SELECT id, TIMESTAMP '2017-01-01' + step * INTERVAL '{collection.step}' AS t, y
         FROM (SELECT id, unnest(range(len(y))) AS step, unnest(y) AS y FROM lists)""")
+    keys = "partition_by" if collection.overlaps else "series_by"
+    options = f"{CALL}, {keys} := 'id', horizon := {collection.actuals.shape[1]}"
     started = time.process_time()
     found = con.sql(f"""
         SELECT predicted_y, predicted_y_lower, predicted_y_upper
-        FROM AI_FORECAST('{model}', 'history', {CALL}, horizon := {collection.actuals.shape[1]})
-        """).fetchnumpy()
+        FROM AI_FORECAST('{model}', 'history', {options})""").fetchnumpy()
     seconds = time.process_time() - started
     return np.array([*found.values()]).reshape(3, *collection.actuals.shape), seconds
 
 
 def accuracy(args: argparse.Namespace) -> None:
-    con, shares = connect(), []
+    con, shares = connect(), {}
     rivals = json.loads(args.cache.read_text()) if args.cache.exists() else {}
     # So that no timing includes the imports.
     forecast(
@@ -77,14 +78,16 @@ def accuracy(args: argparse.Namespace) -> None:
             args.cache.write_text(json.dumps(rivals))
         (mean, lower, upper), seconds = forecast(con, args.model, collection)
         mase, actual = collection.mase(mean), collection.actuals
-        shares.append(
-            mase / collection.mase(np.add(rivals[name]["ets"], rivals[name]["theta"]) / 2)
+        shares[name] = mase / collection.mase(
+            np.add(rivals[name]["ets"], rivals[name]["theta"]) / 2
         )
         naive = collection.mase(collection.seasonal_naive())
         covered = f"{((lower <= actual) & (actual <= upper)).mean():.1%}"
-        figures = (mase, shares[-1], mase / naive, covered, seconds, rivals[name]["seconds"])
+        figures = (mase, shares[name], mase / naive, covered, seconds, rivals[name]["seconds"])
         print_row(name, len(mean), *figures)
-    print(f"\nGeometric mean of ETS and Theta: {gmean(shares):.3f}")
+    # The rivals have one season and this series two, so it would flatter the mean.
+    shares.pop("Electricity, half-hourly", None)
+    print(f"\nGeometric mean, without electricity: {gmean([*shares.values()]):.3f}")
 
 
 def scale(args: argparse.Namespace) -> None:
@@ -94,7 +97,7 @@ def scale(args: argparse.Namespace) -> None:
         SELECT id, DATE '2023-01-01' + day::INT AS t,
             round((5 + id % 50) * (2 + sin(day % 7) / 2 + hash(id, day) % 100 / 100)) AS y
         FROM range({args.series}) AS _(id), range(730) AS __(day)""")
-    call = f"AI_FORECAST('{args.model}', '{{}}', {CALL}, horizon := 28)"
+    call = f"AI_FORECAST('{args.model}', '{{}}', {CALL}, series_by := 'id', horizon := 28)"
     con.execute(f"FROM {call.format('FROM history WHERE id < 20')}").fetchall()
     used, started = psutil.Process().memory_info(), time.process_time()
     with peak_private_memory() as peak:

@@ -20,6 +20,7 @@ class Collection(NamedTuple):
     actuals: np.ndarray  # [series, horizon]
     season: int  # that MASE is scaled by, and that statsforecast is told
     step: str  # as an INTERVAL is written
+    overlaps: bool = False  # then one history holds another's actuals, and none may learn from it
 
     def scales(self) -> np.ndarray:
         """Each series' mean error of the seasonal naive forecast one step ahead."""
@@ -49,7 +50,7 @@ def _electricity() -> Collection:
     whole = np.r_[taylor.x, taylor.xx].astype(float)
     ends = [len(whole) - 336 * weeks for weeks in range(1, 7)]
     actuals = np.array([whole[end : end + 336] for end in ends])
-    return Collection([whole[:end] for end in ends], actuals, 48, "30 minutes")
+    return Collection([whole[:end] for end in ends], actuals, 48, "30 minutes", overlaps=True)
 
 
 def _retail(key: str, value: str, days: int, ranks: slice, last_day: int = 364) -> Collection:
