@@ -27,7 +27,7 @@ LARGEST_ERROR = 8  # in a series' own scale; an outlier teaches no more than thi
 
 class LagModel:
     def __init__(
-        self, model: Model, panel: Panel, horizon: int, options: Options, effort: float
+        self, model: Model, panel: Panel, horizon: int, options: Options, effort: float = 1.0
     ) -> None:
         examples = list(_examples(panel, horizon, effort, np.random.default_rng(options.seed)))
         self._regress = None
@@ -100,7 +100,7 @@ def _features(block: Panel, simple: SimpleForecasts) -> tuple[Floats, Floats]:
         mean(np.abs(steps[:, : span + 2]))[:, None],
     ]
     for season in block.seasons:
-        cycles = (ahead // season + 1 + np.arange(6)[:, None]) * season
+        cycles = (np.ceil((ahead + 1) / season) + np.arange(6)[:, None]) * season
         same = before(np.rint(cycles).astype(int) - 1 - ahead)  # [series, cycles, horizon]
         near = min(span, round(season))
         since = mean_before(0, near) - mean_before(round(season), near)
