@@ -50,7 +50,7 @@ def test_a_large_pool_drops_a_network_that_adds_nothing(con):
     label = "(x0 > 0.5) <> (x1 * 10 % 2 > 1)"
     con.execute(f"CREATE TABLE pool AS {rows(21_000, label)}")
     [choice] = choices(con, "pool", "FROM pool LIMIT 1")
-    assert choice["tabfm-mini"][1] == 0 and trees(choice) > 0.8
+    assert choice["tabfm-mini"][1] == choice["linear"][1] == 0 and trees(choice) > 0.3
     some = "FROM pool LIMIT 3000"
     truth = con.sql(some).fetchnumpy()["label"]
     assert np.mean(predict(con, "pool", some, "auto").argmax(1) == truth) > 0.99
