@@ -37,7 +37,8 @@ def results(page: str) -> Iterator[tuple[re.Match[str], str]]:
             except duckdb.Error as error:
                 if block[2] is None:
                     raise
-                found = f"```text\n{str(error).removeprefix('Invalid Input Error: ')}\n```\n"
+                message = str(error).removeprefix("Invalid Input Error: ").partition("\n\nLINE ")[0]
+                found = f"```text\n{message}\n```\n"
             if block[2] is not None:
                 yield block, found
 

@@ -10,6 +10,7 @@ from tabfm_sql.models.registry import MINI
 from tabfm_sql.models.tabfm import encoded
 from tabfm_sql.models.tabfm.backend import MemberInputs
 from tabfm_sql.runtime.batching import batched, together
+from testkit.calls import predict
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -31,7 +32,7 @@ def test_contexts_of_any_sizes_get_their_own_answers(monkeypatch, task, device, 
         encoded, "encode_stacked", lambda net, each: stacks.append(len(each)) or encode(net, each)
     )
 
-    def predict(seed):
+    def answer(seed):
         rng = np.random.default_rng(seed)
         members, width = rng.integers(1, 4), rng.integers(2, 4)
         rows, queries = [300, 140, 135][seed] if seed < 3 else rng.integers(2, 60), seed + 1
@@ -41,8 +42,8 @@ def test_contexts_of_any_sizes_get_their_own_answers(monkeypatch, task, device, 
         scorer = encoded.EncodedContext(MINI.checkpoint(task), precision, context)
         return scorer.score(x[:, rows:].copy())
 
-    for seed, found in enumerate(together(predict, range(14))):
-        np.testing.assert_allclose(found, predict(seed), atol=within, rtol=within)
+    for seed, found in enumerate(together(answer, range(14))):
+        np.testing.assert_allclose(found, answer(seed), atol=within, rtol=within)
     assert sum(stacks) == 13 and len(stacks) < 8
 
 
@@ -75,3 +76,17 @@ def test_a_job_may_wait_for_one_that_is_waiting_for_its_batch():
             return batched(doubled, None, number)[0]
 
     assert together(work, [1, 2, 3]) == [2, 4, 6]
+
+
+def test_tenants_that_share_passes_get_what_each_gets_in_a_call_of_its_own(con, empty_cache):
+    con.execute("""
+        CREATE TABLE t AS
+        SELECT tenant, i, sin(7 * i + tenant) AS x, cos(3 * i) AS y, x * (tenant - 2) > y AS label
+        FROM range(5) a(tenant), range(60) b(i) WHERE i < 20 + 9 * tenant ORDER BY ALL""")
+    options = {"features": ["x", "y"], "precision": "fp32", "n_ensembles": 2}
+    found = predict(con, "t", "FROM t WHERE i < 3", partition_by="tenant", **options)
+    empty_cache()
+    for tenant in range(5):
+        own = f"FROM t WHERE tenant = {tenant}"
+        alone = predict(con, own, f"{own} AND i < 3", **options)
+        np.testing.assert_allclose(found[3 * tenant : 3 * tenant + 3], alone, atol=1e-4)

@@ -136,7 +136,10 @@ def test_another_duckdb_loads_the_script_and_again_after_open():
 
 def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_shell_usable():
     with in_terminal(BIN / "tabfm-sql", "shell", *BARE) as terminal:
+        terminal.expect_exact("FROM AI_HELP();")
         terminal.expect("D ")
+        terminal.sendline("SELECT 'bar ' || current_setting('enable_progress_bar');")
+        terminal.expect("bar false")
         terminal.sendline(f"{ENDLESS};")
         terminal.expect(r"tabfm-sql: encoding the context \(\d+ s\)")
         terminal.sendintr()

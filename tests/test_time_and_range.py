@@ -90,6 +90,14 @@ def test_a_trend_over_dates_is_carried_on_and_one_that_has_ended_is_not(con):
     np.testing.assert_allclose(predict(con, *ended, "auto", **ONE), 100, atol=6)
 
 
+def test_the_months_of_a_single_year_take_no_share_of_its_trend(con):
+    rows = """SELECT DATE '2022-01-01' + range::INT AS day,
+        0.1 * range + 5 * (dayofweek(day) = 6)::INT + sin(range * 77) AS label FROM range({}, {})"""
+    context, january = rows.format(0, 360), rows.format(365, 379)
+    truth = con.sql(january).fetchnumpy()["label"]
+    np.testing.assert_allclose(predict(con, context, january, "auto", **ONE), truth, atol=2.5)
+
+
 def test_other_peoples_models_keep_their_own_predictions_for_later_rows(con, random_model):
     context, query = scenarios.series(0, days=40)
     store(con, context=context, query=query)
