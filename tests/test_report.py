@@ -95,7 +95,8 @@ def test_two_classes_get_thresholds_and_rows_get_reasons_from_outside_the_contex
     assert re.search(r"The 20% of rows that it ranks highest hold (9\d|100)% of the class", page)
     assert "Threshold Flagged Precision Recall Lift" in page
     shown = re.findall(r"(?i)(true|false) (true|false) \d+% X = (\d+)", page)
-    assert len(shown) == 4 and all((int(x) >= 160) == (truth == "True") for truth, _, x in shown)
+    assert len(shown) == 4 and all((int(x) >= 160) == (truth == "true") for truth, _, x in shown)
+    assert {truth for truth, _, _ in shown} == {"true", "false"}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -88,10 +88,22 @@ def _examples(
     ]
     source = read_relation(test_table or context, "context_query", caller_of(con), label).sql()
     known = sql_value(context if test_table else "__tabfm_others")
+    of_class = f"OVER (PARTITION BY {quote_name(label)})"
     found = con.sql(f"""
-        WITH __tabfm_marked AS MATERIALIZED (
-            SELECT *, row_number() OVER (ORDER BY hash(*COLUMNS(*))) <= {count} AS __tabfm_is_shown
+        WITH __tabfm_hashed AS (
+            SELECT *, hash(*COLUMNS(*)) AS __tabfm_hash
             FROM {source} WHERE {quote_name(label)} IS NOT NULL
+        ),
+        __tabfm_ranked AS (  -- one row of each class that can spare it comes first
+            SELECT *, __tabfm_hash > min(__tabfm_hash) {of_class} OR count(*) {of_class} < 5
+                AS __tabfm_later
+            FROM __tabfm_hashed
+        ),
+        __tabfm_marked AS MATERIALIZED (
+            SELECT * EXCLUDE (__tabfm_hash, __tabfm_later),
+                row_number() OVER (ORDER BY __tabfm_later, __tabfm_hash) <= {count}
+                    AS __tabfm_is_shown
+            FROM __tabfm_ranked
         ),
         __tabfm_others AS (
             SELECT * EXCLUDE (__tabfm_is_shown) FROM __tabfm_marked WHERE NOT __tabfm_is_shown

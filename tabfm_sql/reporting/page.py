@@ -47,6 +47,8 @@ def render(template: str, options: Mapping[str, Any], **values: Any) -> Report:
 
 def amount(value: object) -> str:
     """A number to three figures or more. Anything else as it is."""
+    if isinstance(value, bool):
+        return str(value).lower()
     if not isinstance(value, float):
         return "NULL" if value is None else str(value)
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e15 else f"{value:z.3g}"
