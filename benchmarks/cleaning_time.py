@@ -26,7 +26,9 @@ def main() -> None:
         found = "len(imputed)" if is_impute else "is_anomaly::INT"
         sql = f"SELECT sum({found}), max(COLUMNS(*)) FROM {name}('{arguments.model}', 't')"
         with connect() as con:
-            con.execute(f"CREATE TABLE t AS {with_gaps(clean, HIDDEN) if is_impute else spoilt(clean)}")
+            con.execute(
+                f"CREATE TABLE t AS {with_gaps(clean, HIDDEN) if is_impute else spoilt(clean)}"
+            )
             with peak_private_memory() as before:
                 con.execute("SELECT sleep_ms(200)").fetchall()
             with peak_private_memory() as peak:

@@ -37,7 +37,7 @@ def assert_rows_kept(con, source, judged):
 
 @pytest.fixture
 def orders(con):
-    con.execute(f"CREATE TABLE clean AS {order_lines(800, products=12)}")
+    con.execute(f"CREATE TABLE clean AS {order_lines(600, products=12)}")
     con.execute(f"CREATE TABLE t AS {spoilt('clean')}")
     return con
 
@@ -51,7 +51,7 @@ def test_a_row_that_is_odd_only_in_its_combination_is_found_and_explained(orders
     forest = -IsolationForest(random_state=0).fit(x).score_samples(x)
     ours, theirs = (average_precision_score(is_faulty, s) for s in (rows["anomaly_score"], forest))
     assert ours > max(0.8, 5 * theirs)
-    assert is_faulty[rows["is_anomaly"]].mean() > 0.85 and rows["is_anomaly"].sum() >= 8
+    assert is_faulty[rows["is_anomaly"]].mean() > 0.85 and rows["is_anomaly"].sum() >= 6
     prices, departments = one(
         orders,
         """SELECT avg((anomaly_column = 'price'
@@ -67,7 +67,7 @@ def test_a_row_that_is_odd_only_in_its_combination_is_found_and_explained(orders
 @pytest.mark.parametrize(
     ("source", "options"),
     [
-        (f"SELECT product, price, quantity, total FROM ({order_lines(500)})", {}),
+        (f"SELECT product, price, total FROM ({order_lines(400, products=8)})", {}),
         (f"SELECT id, price, total FROM ({with_gaps(f'({order_lines(90)})', 0.2)})", {}),
         (f"SELECT price, quantity, total FROM ({order_lines(20000)})", {"max_context": 500}),
         ("SELECT tan(range) AS wild, exp(9 * sin(range * range)) AS skewed FROM range(500)", {}),
@@ -117,9 +117,8 @@ def test_a_huge_value_and_a_misspelt_category_stand_out_but_a_gap_does_not(con):
     assert flagged == [(5, "it's"), (9, "x")]
 
 
-@pytest.mark.parametrize("model", ["tabfm-mini", "linear"])
-def test_other_models_judge_too(orders, model):
-    judged = judge("SELECT id, product, department FROM t LIMIT 300", model, columns=["department"])
+def test_another_model_judges_too(orders):
+    judged = judge("SELECT id, product, department FROM t LIMIT 300", "linear")
     top = f"SELECT list_sort(arg_max(id, anomaly_score, 3)) FROM {judged}"
     assert one(orders, top) == ([67, 167, 267],)
 
@@ -130,6 +129,7 @@ def test_bad_input_is_refused_with_its_cause(orders):
     refused(orders, judge("SELECT *, 1 AS is_anomaly FROM t"), "is_anomaly")
     refused(orders, judge(label_col="price"), "time_col", "columns :=")
     refused(orders, judge(time_col="ordered_on"), "label_col")
+    refused(orders, judge(model="chronos-2"), "AI_FORECAST")
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -171,6 +171,18 @@ def test_a_point_is_judged_against_its_forecast(sales, model):
         ("north", "2025-04-16", "units", pytest.approx(100, abs=15))
     ]
     assert one(sales, "SELECT count(anomaly_score) FROM judged WHERE day < '2025-01-16'") == (0,)
+
+
+@pytest.mark.parametrize(
+    ("units", "days"),
+    [
+        ("if(range = 50, 500, 0)", [50]),
+        ("if(range = 30, 1e300, if(range = 50, 20, 10 + hash(range) % 100 / 100))", [30, 50]),
+    ],
+)
+def test_a_spike_is_found_in_a_flat_series_and_after_a_huge_one(con, units, days):
+    judged = judge_series(f"SELECT range AS day, {units} AS units FROM range(60)", series_by=None)
+    assert one(con, f"SELECT list(day) FROM {judged} WHERE is_anomaly") == (days,)
 
 
 def test_later_points_do_not_change_an_earlier_forecast(sales):

@@ -62,7 +62,7 @@ TYPED = {
     "single": "(k / 4)::FLOAT",
     "flag": "k > 1",
     "size": "['S', 'M', 'L', 'XL'][k + 1]::ENUM('S', 'M', 'L', 'XL')",
-    "it's \"odd\"": "['a''b', 'c,d', 'NULL!', '漢'][k + 1]",
+    'it\'s "odd"': "['a''b', 'c,d', 'NULL!', '漢'][k + 1]",
     "price_text": "'$' || (k * 500 + 0.5)",
     "day": "DATE '2024-02-27' + k",
     "moment": "TIMESTAMP '2024-01-01 10:00:00' + to_hours(k)",

@@ -52,7 +52,9 @@ class Rows:
     features: list[list[Column]]
 
     def frame(self, variables: Iterable[int], rows: Ints) -> Frame:
-        return Frame((c for at in variables for c in self.features[at]), len(self.values)).take(rows)
+        return Frame((c for at in variables for c in self.features[at]), len(self.values)).take(
+            rows
+        )
 
 
 @dataclass(frozen=True)

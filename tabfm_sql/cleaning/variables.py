@@ -187,7 +187,9 @@ def variable_of(
         is_whole = not (distinct % 1).any()
         if len(distinct) <= 2 or (is_whole and _are_codes(column, distinct, len(cells))):
             return Categorical(column, KEY if is_unique else None)
-        is_count = len(distinct) == len(cells) >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
+        is_count = (
+            len(distinct) == len(cells) >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
+        )
         if is_whole and is_count:  # the rows are numbered
             return Numeric(column, read, False, KEY)
     return Numeric(column, read, takes_logs)

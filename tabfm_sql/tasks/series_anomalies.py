@@ -33,7 +33,8 @@ def _verdicts(call: SeriesCall, panel: Panel, members: list[Ints]) -> pa.StructA
     history = call.history
     values = np.unique(np.concatenate([each.values for each in panel.series]))
     step, places = grid_of(values[~np.isnan(values)])
-    judge = PointJudge(call.models[0], panel, step, history.options)
+    # Not the step itself, which for a series of zeros with one spike is that spike.
+    judge = PointJudge(call.models[0], panel, 10.0**-places if step else 0, history.options)
     scores, expected = judge.judge()
     points = []
     for each, start in zip(panel.series, judge.starts, strict=True):
