@@ -110,7 +110,8 @@ def test_each_partition_has_its_own_idea_of_normal(con, caplog):
 def test_a_huge_value_and_a_misspelt_category_stand_out_but_a_gap_does_not(con):
     con.execute("""
         CREATE TABLE t AS SELECT range AS id, range % 3 AS k,
-            CASE id WHEN 5 THEN 'rde' WHEN 6 THEN NULL ELSE ['red', 'tan', 'sky'][k + 1] END AS "it's",
+            CASE id WHEN 5 THEN 'rde' WHEN 6 THEN NULL ELSE ['red', 'tan', 'sky'][k + 1] END
+                AS "it's",
             if(id = 9, 1e300, round(k + sin(id) / 9, 2)) AS x
         FROM range(400)""")
     flagged = con.sql(f"SELECT id, anomaly_column FROM {judge()} WHERE is_anomaly").fetchall()

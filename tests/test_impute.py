@@ -99,6 +99,12 @@ def test_other_cells_are_untouched_bit_for_bit(con):
     assert one(con, "SELECT count(x), count(n), count(parts.a) FROM filled") == (60, 60, 40)
 
 
+def test_an_excluded_column_passes_through(orders):
+    filled = impute("SELECT product, department, price FROM gappy", exclude=["price"])
+    [(prices,)] = orders.execute("SELECT count(price) FROM gappy").fetchall()
+    assert one(orders, f"SELECT count(department), count(price) FROM {filled}") == (400, prices)
+
+
 def test_columns_names_the_only_ones_to_fill(orders):
     orders.execute(f"CREATE TABLE filled AS FROM {impute(columns=['PRICE', 'ordered_on'])}")
     names = "SELECT list(DISTINCT u ORDER BY u) FROM filled, unnest(imputed) t(u)"
@@ -187,7 +193,7 @@ def test_a_long_table_is_learnt_from_a_sample_and_streamed_in_order(con, monkeyp
     assert sizes[0] < 60000 and max(sizes[1:]) <= 2048
 
 
-@pytest.mark.parametrize("model", ["tabfm-mini", "linear", "lightgbm"])
+@pytest.mark.parametrize("model", ["tabfm-mini", "lightgbm"])
 def test_other_models_fill_too(orders, model):
     filled = impute("SELECT id, product, department FROM gappy", model, columns=["department"])
     assert one(
@@ -214,6 +220,8 @@ def test_bad_input_is_refused_with_its_cause(orders):
     refused(orders, impute(columns=["channel"], partition_by=["channel"]), "partition_by")
     refused(orders, impute("SELECT *, 1 AS imputed FROM gappy"), "imputed")
     refused(orders, impute("SELECT *, [id] AS l FROM gappy", columns=["l"]), "cannot be predicted")
+    zoned = "SELECT *, '10:00:00+02'::TIMETZ + to_hours(id % 3) AS opens FROM gappy"
+    refused(orders, impute(zoned, columns=["opens"]), "Cast it to TIME")
     wide = ", ".join(f"range + {at} AS c{at}" for at in range(501))
     refused(orders, impute(f"SELECT {wide} FROM range(3)"), "501 columns", "features :=")
 

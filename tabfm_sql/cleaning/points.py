@@ -24,7 +24,7 @@ WARM_UP, WARM_UP_SEASONS = 10, 2  # the points that a series needs before one is
 WINDOW_CELLS, LONGEST_STRIDE = 3_000_000, 32
 CUTS_AT_ONCE = 20_000
 FIRST_TRAINING = 64  # steps. A model is trained on those, then on twice as many, and so on.
-MIN_SCALE = 1e-3  # of a series' level
+MIN_SCALE, LARGEST = 1e-3, 1e12  # as multiples of a series' level
 
 
 class PointJudge:
@@ -35,9 +35,11 @@ class PointJudge:
         self._model, self._options = TREES if model.has_candidates else model, options
         self.starts = np.cumsum(panel.lengths) - panel.lengths
         # The forecasters take values of about 1.
-        units = np.array([np.nanmean(np.abs(each.values)) or 1.0 for each in panel.series])
-        scaled = zip(panel.series, units, strict=True)
-        self._panel = panel.of(replace(each, values=each.values / unit) for each, unit in scaled)
+        units = np.array([_typical_size(each.values) for each in panel.series])
+        self._panel = panel.of(
+            replace(each, values=(each.values / unit).clip(-LARGEST, LARGEST))
+            for each, unit in zip(panel.series, units, strict=True)
+        )
         self._units = np.repeat(units, panel.lengths)
         self._least = np.maximum(step / 2 / self._units, 1e-9)
         longest = round(3 * max(panel.seasons, default=0))
@@ -115,3 +117,8 @@ class PointJudge:
             return lambda _, simple: simple.baseline
         past = panel.of(each.head(steps).tail(self._window) for each in panel.series)
         return LagModel(model, past, self._stride, self._options, effort=1.0).forecast
+
+
+def _typical_size(values: Floats) -> float:
+    sizes = np.abs(values)
+    return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 1.0

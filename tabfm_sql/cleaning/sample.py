@@ -114,13 +114,16 @@ class Sample:
     def refusal(self, target: int) -> DataError | None:
         """Why a variable cannot be predicted."""
         variable = self.variables[target]
+        column = variable.column
         if variable.identifies:
-            return variable.column.refuse(
+            return column.refuse(
                 f"is {variable.identifies}, which is never made up",
-                f"If it holds categories, write categorical := [{quote_text(variable.column.name)}]",
+                f"If it holds categories, write categorical := [{quote_text(column.name)}]",
             )
+        if column.sql_type == "TIME WITH TIME ZONE":
+            return column.refuse("has time zones, which are not predicted", "Cast it to TIME")
         if isinstance(variable, Categorical) and variable.count > MAX_CLASSES:
-            return variable.column.refuse(
+            return column.refuse(
                 f"has over {MAX_CLASSES:,} categories, too many to predict", "Group the rare ones"
             )
         return None
