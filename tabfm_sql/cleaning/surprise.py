@@ -21,7 +21,7 @@ FAULT_ERRORS = 5  # the scale of a fault in a series, in its usual errors
 EVEN_SHARE = 0.3  # of wrong categories, that are drawn without regard to how common they are
 FAULTY_CELLS, MAX_FAULTY_SHARE = 2.5, 0.25  # expected in a row that has a fault
 FLAGGED_SHARE = 0.01
-MIN_FLAGGED_SCORE = np.log(10)
+MIN_FLAGGED_SCORE, MIN_CLEAR_SCORE = np.log(10), np.log(100)
 CLEAR_GAP = 5  # beyond the 95th percentile of the scores, in its distance from the 75th
 
 
@@ -109,4 +109,5 @@ def threshold(scores: Floats, table_rows: float) -> float:
     allowed = int(max(FLAGGED_SHARE - 3 * error, 0) * len(scores))
     top = np.sort(scores)[-1 - allowed] + 1e-3  # a row that is scored again may round otherwise
     high, higher = np.quantile(scores, [0.75, 0.95], method="lower")
-    return float(max(MIN_FLAGGED_SCORE, min(top, higher + CLEAR_GAP * (higher - high))))
+    clear = max(MIN_CLEAR_SCORE, higher + CLEAR_GAP * (higher - high))
+    return float(max(MIN_FLAGGED_SCORE, min(top, clear)))
