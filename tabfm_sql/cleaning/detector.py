@@ -41,14 +41,15 @@ class Detector:
         hashes = self._hashes(sample.rows)
         fold = (hashes + rank_within(hashes) // COPIES) % self._folds
         self._judges, surprises = [], []
-        first = min(sample.frame.rows, CALIBRATED_ROWS)
+        own_fold = hashes[:CALIBRATED_ROWS] % self._folds
         for at in self._targets:
             is_numeric = isinstance(sample.variables[at], Numeric)
             judge = (NumberJudge if is_numeric else ClassJudge)(sample, at, fold, self._folds)
             self._judges.append(judge)
-            surprises.append(judge.calibrate(sample.rows, hashes[:first] % self._folds))
+            surprises.append(judge.calibrate(sample.rows, own_fold))
         if surprises:
-            self._threshold = threshold(row_scores(np.column_stack(surprises)), sample.table_rows)
+            cells = self._allowing_for_gaps(np.column_stack(surprises), sample.frame, own_fold)
+            self._threshold = threshold(row_scores(cells), sample.table_rows)
 
     def __bool__(self) -> bool:
         return bool(self._judges)
@@ -58,12 +59,7 @@ class Detector:
         table = self._sample.read(frame)
         fold = self._hashes(table) % self._folds
         cells, expected = self._judge(table, fold)
-        # A model may never have met a gap in a column that it relies on. So a cell counts as odd
-        # only if it still is once the gaps of its row are filled.
-        has_gap = np.isnan(table.values[:, self._targets]).any(1)
-        if len(rows := np.flatnonzero(has_gap & (row_scores(cells) > 0))):
-            again, _ = self._judge(self._filled(frame.take(rows), fold[rows]), fold[rows])
-            cells[rows] = np.minimum(cells[rows], again)
+        cells = self._allowing_for_gaps(cells, frame, fold)
         is_judged = ~np.isnan(cells).all(1)
         score = np.where(is_judged, row_scores(cells), np.nan)
         ranked = np.argsort(-cells, axis=1, kind="stable")[:, :SUSPECTS]
@@ -100,13 +96,20 @@ class Detector:
         surprises, expected = zip(*(judge(table, fold) for judge in self._judges), strict=True)
         return np.column_stack(surprises), np.column_stack(expected)
 
-    def _filled(self, frame: Frame, fold: Ints) -> Rows:
-        """With the expected value in each gap."""
-        table = self._sample.read(frame)
-        _, expected = self._judge(Rows(np.nan_to_num(table.values), table.features), fold)
-        own = table.values[:, self._targets]
-        table.values[:, self._targets] = np.where(np.isnan(own), expected, own)
-        return self._sample.rows_of(frame, table.values)
+    def _allowing_for_gaps(self, cells: Floats, frame: Frame, fold: Ints) -> Floats:
+        """A cell counts as odd only if it still is once the gaps of its row are filled.
+
+        Its model may never have met a gap in a column that it relies on.
+        """
+        if len(rows := np.flatnonzero(np.isnan(cells).any(1) & (row_scores(cells) > 0))):
+            frame, fold = frame.take(rows), fold[rows]
+            table = self._sample.read(frame)
+            _, expected = self._judge(Rows(np.nan_to_num(table.values), table.features), fold)
+            own = table.values[:, self._targets]
+            table.values[:, self._targets] = np.where(np.isnan(own), expected, own)
+            again, _ = self._judge(self._sample.rows_of(frame, table.values), fold)
+            cells[rows] = np.minimum(cells[rows], again)
+        return cells
 
     def _is_judged(self, target: int) -> bool:
         sample = self._sample
