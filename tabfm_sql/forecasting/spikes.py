@@ -11,7 +11,7 @@ from tabfm_sql.series.panel import Series
 
 FEWEST_VALUES = 12
 MOST_SPIKES = 0.02  # the share of values on each side that may be spikes, and at least one
-FAR = 2  # times the range of all the other values, by which a spike lies beyond them
+FAR = 4  # times the range of all the other values, by which a spike lies beyond them
 
 
 def without_spikes(series: Series, seasons: tuple[float, ...]) -> Series:
