@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tabfm_sql.data.arrays import Floats, Ints, softmax
-from tabfm_sql.forecasting.arrays import TINY, filled
+from tabfm_sql.forecasting.arrays import TINY
 
 SAMPLED_ERRORS = 20_000
 LEAST_PULL, PULL_OF_FEW = 0.05, 3.0  # towards the prior; the second fades as errors add up
@@ -20,11 +20,11 @@ def blend_weights(errors: Floats, owners: Ints, count: int, prior: Floats) -> Fl
     """
     is_known = ~np.isnan(errors[..., 0])
     totals = np.zeros((count, len(prior)))
-    np.add.at(totals, owners, filled(np.abs(errors)).sum(1))
+    np.add.at(totals, owners, np.abs(errors).sum(1, where=is_known[..., None]))
     steps = np.bincount(owners, is_known.sum(1), count)
     typical = totals @ prior / np.maximum(steps, 1) + TINY
-    scaled = (errors / typical[owners, None, None])[is_known]
-    shared = _stack(scaled[:: len(scaled) // SAMPLED_ERRORS + 1], prior, np.sqrt(steps).sum())
+    cut, step = (at[:: len(at) // SAMPLED_ERRORS + 1] for at in np.nonzero(is_known))
+    shared = _stack(errors[cut, step] / typical[owners[cut], None], prior, np.sqrt(steps).sum())
     times_worse = (totals + TINY) / (totals.min(1, keepdims=True) + TINY)
     margin = FAR_WORSE + 2 / np.sqrt(np.maximum(steps, 1))[:, None]
     return softmax(np.log(shared) - 4 * np.log(times_worse / margin).clip(0))

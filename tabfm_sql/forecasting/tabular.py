@@ -40,7 +40,8 @@ def forecast_tabular(
         # They are trained once, on what came before every cut.
         earlier = Candidates(model, panel.heads(earliest), horizon, options, BACKTEST_EFFORT)
         then = earlier.forecast(panel.take(owners).heads(lengths), fold < CALENDAR_FOLDS)
-    errors = panel.take(owners).following(lengths, horizon)[..., None] - then.each
+    actual = panel.take(owners).following(lengths, horizon)[..., None]
+    errors = np.subtract(actual, then.each, out=then.each)
     weights = blend_weights(errors, owners, len(panel), candidates.prior)
 
     means = np.einsum("shc,sc->sh", now.each, weights)

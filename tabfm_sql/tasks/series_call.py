@@ -30,7 +30,8 @@ class SeriesCall:
 
         Series that are in no panel are added to ``left_out``, with the reason.
         """
-        for panels, unread in self.history.partitions():
+        # Reading every partition first lets go of the arrays that only reading needs.
+        for panels, unread in list(self.history.partitions()):
             left_out |= unread
             for panel in panels:
                 horizon = self.history.horizon(panel.frequency)

@@ -182,7 +182,8 @@ def _history(stream: _Stream, series: pa.StructArray) -> History:
     if future and not future.rows:
         raise DataError("future has no rows. Give it one for each step ahead, or leave it out.")
     arrived = [stream.numbers[key] for key in series.field("key").to_pylist()]
-    numbers = np.argsort(arrived).astype(np.int32)[np.concatenate(stream.series)]
+    renumbered = np.argsort(arrived).astype(np.int32)
+    numbers = np.concatenate([renumbered[part] for part in stream.series])
     stream.series.clear()
     keys = Frame([], len(series))
     if options.series_keys:
