@@ -93,7 +93,7 @@ class Effects:
         def solve(noise: Floats, centre: Floats, variance: Floats) -> Floats:
             prior = noise[:, None] / variance
             wanted = (xy + prior * centre)[..., None]
-            return np.linalg.solve(xx + prior[..., None] * np.eye(size), wanted)[..., 0]
+            return np.asarray(np.linalg.solve(xx + prior[..., None] * np.eye(size), wanted)[..., 0])
 
         def noise_of(slopes: Floats) -> Floats:
             left = yy - 2 * (slopes * xy).sum(1) + np.einsum("ni,nij,nj->n", slopes, xx, slopes)

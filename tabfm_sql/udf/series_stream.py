@@ -175,7 +175,7 @@ def run(handle: pa.Array, series: pa.Array, _future_is_held: pa.Array) -> pa.Arr
 def _history(stream: _Stream, series: pa.StructArray) -> History:
     options = stream.request.options
     stream.number_rows()
-    rows, future = stream.history.frame(), stream.future and stream.future.frame()
+    rows, future = stream.history.frame(), stream.future.frame() if stream.future else None
     if not rows.rows:
         before = f" before {options.as_of}" if options.as_of else ""
         raise DataError(f"The history has no rows with a time{before}. Give it some.")
