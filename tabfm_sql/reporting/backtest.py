@@ -114,7 +114,7 @@ def _summary(rows: list[Row]) -> Row:
 
 def _warnings(rows: list[Row]) -> list[str]:
     """One for each kind of status, with the first series that has it."""
-    counts, first = Counter[str](), {}
+    counts, first = Counter[str](), dict[str, str]()
     for row in rows:
         for note in row["forecast_status"].split("; "):
             kind, _, detail = note.partition(": ")

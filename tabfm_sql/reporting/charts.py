@@ -56,9 +56,11 @@ def of_series(
         times, marker = [point["time"] for point in points], "." * (len(points) < 15)
         axes.plot(times, [p[name] for p in points], color=colour, linewidth=width, marker=marker)
         if name == "predicted":
-            bounds = ([point[side] for point in points] for side in ("lower", "upper"))
+            lower, upper = ([point[side] for point in points] for side in ("lower", "upper"))
             band = axes.fill_between if len(points) > 1 else axes.vlines
-            band(times, *bounds, color=colour, alpha=0.2, linewidth=0 if len(points) > 1 else 6)
+            band(
+                times, lower, upper, color=colour, alpha=0.2, linewidth=0 if len(points) > 1 else 6
+            )
 
     for _, fold in groupby(tested, lambda point: point["fold"]):
         draw(list(fold), "predicted", BLUE)

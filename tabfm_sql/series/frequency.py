@@ -121,7 +121,7 @@ class Grid:
         if open_steps := frequency.open_steps:
             week, place = np.divmod(steps + self._open_before(self.since_monday), len(open_steps))
             steps = week * frequency.per_week + np.array(open_steps)[place] - self.since_monday
-        return self.origin + steps * float(frequency.length)
+        return self.origin + steps.astype(np.float64) * frequency.length
 
     def is_on_time(self, times: Floats, tolerance: float = TOLERANCE) -> Flags:
         off = self.clock(self.steps(times)) - self.frequency.wall_clock(times)
@@ -131,7 +131,7 @@ class Grid:
         """The next times. When clocks change, an hour's steps are skipped or come twice."""
         frequency, ahead = self.frequency, np.arange(1, count + 1)
         if frequency.zone and frequency.length <= HOUR and not frequency.open_steps:
-            return time + ahead * float(frequency.length)
+            return time + ahead.astype(np.float64) * frequency.length
         return self.times(self.steps(np.array([time])) + ahead)
 
     def times(self, steps: Ints) -> Floats:

@@ -57,7 +57,7 @@ class Series:
             return self
         cut = len(self) - count
         known = np.flatnonzero(~np.isnan(self.values))
-        cut = int(known[min(np.searchsorted(known, cut), len(known) - 1)])
+        cut = int(known.take(np.searchsorted(known, cut), mode="clip"))
         values, covariates = self.values[cut:], self.covariates[cut:]
         return replace(self, first=self.first + cut, values=values, covariates=covariates)
 

@@ -126,7 +126,7 @@ class SeriesReader:
         is_kept = (steps >= first) & (steps <= last)
         at, size = steps[is_kept & is_known] - first, last - first + 1
         counts = np.bincount(at, minlength=size)  # over 1 only in the hour that clocks repeat
-        values = np.bincount(at, rows.values[is_kept & is_known] / counts[at], size)
+        values = np.bincount(at, rows.values[is_kept & is_known] / counts[at], size).astype(float)
         values[counts == 0] = np.nan
         covariates = np.full((size, rows.covariates.shape[1]), np.nan)
         covariates[steps[is_kept] - first] = rows.covariates[is_kept]

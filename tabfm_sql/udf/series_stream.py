@@ -175,14 +175,15 @@ def run(handle: pa.Array, series: pa.Array, _future_is_held: pa.Array) -> pa.Arr
 def _history(stream: _Stream, series: pa.StructArray) -> History:
     options = stream.request.options
     stream.number_rows()
-    rows, future = stream.history.frame(), stream.future and stream.future.frame()
+    rows, future = stream.history.frame(), stream.future.frame() if stream.future else None
     if not rows.rows:
         before = f" before {options.as_of}" if options.as_of else ""
         raise DataError(f"The history has no rows with a time{before}. Give it some.")
     if future and not future.rows:
         raise DataError("future has no rows. Give it one for each step ahead, or leave it out.")
     arrived = [stream.numbers[key] for key in series.field("key").to_pylist()]
-    numbers = np.argsort(arrived).astype(np.int32)[np.concatenate(stream.series)]
+    renumbered = np.argsort(arrived).astype(np.int32)
+    numbers = np.concatenate([renumbered[part] for part in stream.series])
     stream.series.clear()
     keys = Frame([], len(series))
     if options.series_keys:
