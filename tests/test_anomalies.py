@@ -1,14 +1,11 @@
 """AI_ANOMALIES, of a table's rows and of the points of series."""
 
-import random
-
-import duckdb
 import pandas as pd
 import pytest
+from cleaning import one, ran_on_any_table
 from helpers import assert_same_rows, call, refused
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score
-from test_properties import CELLS, READABLE, table
 
 from testkit.messy import order_lines, spoilt, with_gaps
 
@@ -22,10 +19,6 @@ def judge(source="t", model="auto", **options):
 def judge_series(source="sales", model="auto", **options):
     named = {"label_col": "units", "time_col": "day", "series_by": ["store"]}
     return judge(source, model, **named | options)
-
-
-def one(con, sql):
-    return con.execute(sql).fetchall()[0]
 
 
 def assert_rows_kept(con, source, judged):
@@ -135,19 +128,11 @@ def test_bad_input_is_refused_with_its_cause(orders):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_any_table_comes_back_with_finite_scores(con, seed):
-    rng = random.Random(seed)
-    cells = rng.sample(READABLE if seed % 2 else CELLS, 3)
-    con.execute(f"CREATE TABLE t AS {table(rng, cells, rng.choice([2, 14, 40]), [0, 0, 3])}")
-    try:
-        con.execute(f"CREATE TABLE judged AS FROM {judge()}")
-    except duckdb.Error:
-        assert not seed % 2
-        refused(con, judge())
-    else:
-        assert_rows_kept(con, "t", "judged")
+    if ran_on_any_table(con, "AI_ANOMALIES", seed):
+        assert_rows_kept(con, "t", "result")
         sound = """if(anomaly_score IS NULL, NOT is_anomaly,
             isfinite(anomaly_score) AND anomaly_column || expected_value IS NOT NULL)"""
-        assert one(con, f"SELECT bool_and({sound}) FROM judged") == (True,)
+        assert one(con, f"SELECT bool_and({sound}) FROM result") == (True,)
 
 
 @pytest.fixture

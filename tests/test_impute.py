@@ -1,11 +1,8 @@
 """AI_IMPUTE."""
 
-import random
-
-import duckdb
 import pytest
+from cleaning import one, ran_on_any_table
 from helpers import assert_same_rows, call, refused
-from test_properties import CELLS, READABLE, table
 
 from tabfm_sql.cleaning.sample import Sample
 from testkit.messy import order_lines, with_gaps
@@ -13,10 +10,6 @@ from testkit.messy import order_lines, with_gaps
 
 def impute(source="gappy", model="auto", **options):
     return call("AI_IMPUTE", model, source, **options)
-
-
-def one(con, sql):
-    return con.execute(sql).fetchall()[0]
 
 
 @pytest.fixture
@@ -228,13 +221,5 @@ def test_bad_input_is_refused_with_its_cause(orders):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_any_table_comes_back_with_only_its_gaps_changed(con, seed):
-    rng = random.Random(seed)
-    cells = rng.sample(READABLE if seed % 2 else CELLS, 4)
-    con.execute(f"CREATE TABLE gappy AS {table(rng, cells, rng.choice([1, 3, 40]), [0, 2, 9])}")
-    try:
-        con.execute(f"CREATE TABLE filled AS FROM {impute()}")
-    except duckdb.Error:
-        assert not seed % 2
-        refused(con, impute())
-    else:
-        assert_only_gaps_changed(con, "gappy", "filled")
+    if ran_on_any_table(con, "AI_IMPUTE", seed):
+        assert_only_gaps_changed(con, "t", "result")

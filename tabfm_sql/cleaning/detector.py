@@ -115,7 +115,7 @@ class Detector:
         sample = self._sample
         variable, values = sample.variables[target], sample.rows.values[:, target]
         is_wide = isinstance(variable, Categorical) and variable.count > MAX_CATEGORIES
-        has_enough = np.count_nonzero(~np.isnan(values)) >= MIN_ROWS
+        has_enough = int(np.count_nonzero(~np.isnan(values))) >= MIN_ROWS
         return (
             has_enough
             and not sample.refusal(target)

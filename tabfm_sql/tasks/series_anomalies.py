@@ -17,7 +17,8 @@ from tabfm_sql.tasks.series_call import SeriesCall, struct
 
 
 def run(call: SeriesCall) -> Iterator[pa.StructArray]:
-    history, left_out = call.history, {}
+    history = call.history
+    left_out: dict[int, str] = {}
     order = np.argsort(history.series, kind="stable")
     members = np.split(order, np.cumsum(np.bincount(history.series))[:-1])
     for panels, unread in history.partitions():
