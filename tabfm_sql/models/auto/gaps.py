@@ -24,7 +24,7 @@ class GaussianFill:
         self._numbers = np.flatnonzero(~context.is_category)
         self._standardise = Standardiser(context.x[:, self._numbers])
         z, is_gap = self._read(context.x[:EM_ROWS])
-        self._precision = np.eye(z.shape[1])
+        self._precision: Floats = np.eye(z.shape[1])
         for _ in range(EM_STEPS if is_gap.any() else 1):
             filled, uncertainty = self._conditional(z, is_gap)
             covariance = (filled.T @ filled + uncertainty) / len(z)
