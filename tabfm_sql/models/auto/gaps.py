@@ -24,12 +24,12 @@ class GaussianFill:
         self._numbers = np.flatnonzero(~context.is_category)
         self._standardise = Standardiser(context.x[:, self._numbers])
         z, is_gap = self._read(context.x[:EM_ROWS])
-        self._precision: Floats = np.eye(z.shape[1])
+        self._precision = np.eye(z.shape[1])
         for _ in range(EM_STEPS if is_gap.any() else 1):
             filled, uncertainty = self._conditional(z, is_gap)
             covariance = (filled.T @ filled + uncertainty) / len(z)
             ridge = np.diag(SHRINKAGE * np.diag(covariance) + 1e-6)
-            self._precision = np.linalg.inv(covariance + ridge)
+            self._precision = np.linalg.inv(covariance + ridge).astype(np.float64)
 
     def __call__(self, inputs: Inputs) -> Inputs:
         rows = np.flatnonzero(np.isnan(inputs.x).any(1))
