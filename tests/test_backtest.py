@@ -79,16 +79,17 @@ def test_the_command_s_verdict_has_the_figures_of_the_backtest(con, tmp_path):
     store_daily(con, y=weekly_sales(8, 70))
     con.execute(f"COPY history TO '{tmp_path}/history.parquet'")
     flags = "--backtest --label-col y --time-col t --series-by id --horizon 7 --against tree"
+    flags += " --folds 2"
     arguments = ["ridge", f"{tmp_path}/history.parquet", "-o", f"{tmp_path}/out.html"]
     assert cli.main(["report", *arguments, *flags.split()]) == 0
-    page, rows = (tmp_path / "out.html").read_text(), backtest(con)
+    page, rows = (tmp_path / "out.html").read_text(), backtest(con, folds=2)
     pairs = [[each["mean_absolute_error"] for each in (row, row["baseline"])] for row in rows]
     ours, naive = np.transpose(pairs)
     verdict = text_of(page)[:450]
     assert f"ridge has {1 - ours.sum() / naive.sum():.0%} less error than repeating" in verdict
     assert f"beats the baseline on {(ours < naive).sum()} of 8 series" in verdict
     assert f"held {np.mean([row['coverage'] for row in rows]):.0%} of the actual" in verdict
-    assert "168 values, forecast from 3 earlier points" in verdict
+    assert "112 values, forecast from 2 earlier points" in verdict
     titles = re.findall(r'alt="([^"]+)"', page)
     assert titles == [*(f"id {at}" for at in np.argsort(-ours)[:6]), "Error by step"]
     assert "tree" in base64.b64decode(re.findall('base64,([^"]+)', page)[-1]).decode()

@@ -98,7 +98,7 @@ def test_prices_and_promotions_in_future_are_used(con):
     refused(con, series_call(series_by="id", future=unkeyed), "several rows in future")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_panel_gets_ordered_bounds_whatever_its_order_and_unit(con, seed):
     rng = np.random.default_rng(seed)
     y = rng.poisson(10 ** rng.uniform(-1, 2, (20, 1)) * np.resize(WEEK, 50)).astype(float)

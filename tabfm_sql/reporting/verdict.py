@@ -62,7 +62,7 @@ def backtest_verdict(found: Row, coverage: float) -> Verdict:
     error, baseline = (each["mean_absolute_error"] for each in (found, found["baseline"]))
     season, *others = found["seasons"]
     last = "season" if others else "value" if season == 1 else f"{season:,} steps"
-    missed = found["coverage"] - coverage
+    missed = found["coverage"] - coverage if found["rows"] >= FEW_ROWS else 0
     remark = f", so they are too {'wide' if missed > 0 else 'narrow'}"
     details = [
         f"It is off by {amount(error)} on average, and that baseline by {amount(baseline)}.",
