@@ -65,7 +65,9 @@ def main() -> None:
     add_shared_arguments(parser, seeds=[0])
     args = parser.parse_args()
     con, rows, models = connect(), str(args.rows), [*OURS, *RIVALS]
-    predict(con, *["SELECT range AS x, x % 3 AS label FROM range(200)"] * 2, "auto")  # the imports
+    predict(
+        con, *["SELECT range AS x, x % 3 = 0 AS label FROM range(200)"] * 2, "auto"
+    )  # the imports
     names = [*OURS, *RIVALS.values(), "AutoGluon"]
     print_header("Error", *names)
     results = []
