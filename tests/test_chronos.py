@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 from forecasts import forecast, series_call, store_daily, weekly_sales
 from helpers import refused
-from huggingface_hub import constants, try_to_load_from_cache
+from huggingface_hub import constants
 
-REAL = try_to_load_from_cache("amazon/chronos-2", "model.safetensors")
+from tabfm_sql.models.adapters.chronos import CHRONOS
+
+REAL = CHRONOS.source.cached("model.safetensors")
 REAL_CACHE = constants.HF_HUB_CACHE
 LEVELS = [tenths / 10 for tenths in range(1, 10)]
 
 
 @pytest.fixture
 def random_weights():
-    """Where a download would have put them."""
+    """Where a download would have put them. No branch points there, so only a pin finds them."""
     import torch
     from chronos import Chronos2Model
     from chronos.chronos2 import Chronos2CoreConfig
@@ -27,11 +29,9 @@ def random_weights():
     config.chronos_config = {"context_length": 256, "quantiles": LEVELS, **patches}
     config.chronos_config["use_reg_token"] = True
     repo = Path(constants.HF_HUB_CACHE, "models--amazon--chronos-2")
-    folder = repo / "snapshots" / ("c" * 40)
+    folder = repo / "snapshots" / CHRONOS.source.revision
     torch.manual_seed(0)
     Chronos2Model(config).save_pretrained(folder)
-    (repo / "refs").mkdir()
-    (repo / "refs/main").write_text(folder.name)
     return folder
 
 
@@ -40,7 +40,7 @@ def real_weights(monkeypatch):
     if not REAL:
         pytest.skip("run `tabfm-sql pull chronos-2` first")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", REAL_CACHE)
-    return Path(REAL).parent
+    return REAL.parent
 
 
 @pytest.mark.parametrize("weights", ["random_weights", "real_weights"])

@@ -126,4 +126,6 @@ def _inputs(panel: Panel, series: Series, horizon: int) -> dict[str, Any]:
     }
 
 
-CHRONOS = Chronos(Repository("amazon/chronos-2", "main", known_as="chronos-2"))
+CHRONOS = Chronos(
+    Repository("amazon/chronos-2", "915ec4364a8c2ad819c5cbfaf17fb092943969b0", known_as="chronos-2")
+)
