@@ -20,7 +20,8 @@ def blend_weights(errors: Floats, owners: Ints, count: int, prior: Floats) -> Fl
     """
     is_known = ~np.isnan(errors[..., 0])
     totals = np.zeros((count, len(prior)))
-    np.add.at(totals, owners, np.abs(errors).sum(1, where=is_known[..., None]))
+    for total, own in zip(totals.T, np.moveaxis(errors, -1, 0), strict=True):
+        total[:] = np.bincount(owners, np.abs(own).sum(1, where=is_known), count)
     steps = np.bincount(owners, is_known.sum(1), count)
     typical = totals @ prior / np.maximum(steps, 1) + TINY
     cut, step = (at[:: len(at) // SAMPLED_ERRORS + 1] for at in np.nonzero(is_known))

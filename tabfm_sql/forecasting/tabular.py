@@ -8,7 +8,7 @@ import numpy as np
 
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.forecasting.blend import blend_weights
-from tabfm_sql.forecasting.candidates import Candidates, Forecasts
+from tabfm_sql.forecasting.candidates import Candidates
 from tabfm_sql.forecasting.intervals import ErrorModel
 from tabfm_sql.models.base import Model
 from tabfm_sql.options import Options
@@ -29,11 +29,27 @@ def forecast_tabular(
     panel = panel.of(replace(each, values=each.values / unit) for each, unit in scaled)
     set_stage("forecasting the series")
     candidates = Candidates(model, panel, horizon, options)
-    now = candidates.forecast(panel, np.ones(len(panel), bool))
-
     set_stage("backtesting the series")
+    weights, error_model = _backtest(model, panel, horizon, options, candidates)
+    means, quantiles = np.empty((len(panel), horizon)), np.empty((len(panel), horizon, len(levels)))
+    for rows, block in panel.blocks(horizon):
+        now = candidates.forecast(block, np.ones(len(block), bool))
+        means[rows] = np.einsum("shc,sc->sh", now.each, weights[rows])
+        quantiles[rows] = error_model.quantiles(now.spread, now.seasonal, levels)
+    for row, each in enumerate(panel.series):
+        if (low := np.fmin.reduce(each.values)) == np.fmax.reduce(each.values):
+            means[row] = low
+    quantiles += means[..., None]
+    with np.errstate(over="ignore"):
+        return means * units[:, None], quantiles * units[:, None, None]
+
+
+def _backtest(
+    model: Model, panel: Panel, horizon: int, options: Options, candidates: Candidates
+) -> tuple[Floats, ErrorModel]:
+    """Each series' weights for the ``candidates``, and how their blend errs."""
     owners, lengths, fold = _cuts(panel.lengths, horizon)
-    then = Forecasts(*(part[:0] for part in now))
+    then = candidates.forecast(panel.of([]), np.zeros(0, bool))
     if len(owners):
         earliest = panel.lengths.copy()
         np.minimum.at(earliest, owners, lengths)
@@ -43,16 +59,8 @@ def forecast_tabular(
     actual = panel.take(owners).following(lengths, horizon)[..., None]
     errors = np.subtract(actual, then.each, out=then.each)
     weights = blend_weights(errors, owners, len(panel), candidates.prior)
-
-    means = np.einsum("shc,sc->sh", now.each, weights)
-    for row, each in enumerate(panel.series):
-        if (low := np.fmin.reduce(each.values)) == np.fmax.reduce(each.values):
-            means[row] = low
     errors = np.einsum("shc,sc->sh", errors, weights[owners])
-    error_model = ErrorModel(errors, then.spread, then.seasonal, owners)
-    quantiles = means[..., None] + error_model.quantiles(now.spread, now.seasonal, levels)
-    with np.errstate(over="ignore"):
-        return means * units[:, None], quantiles * units[:, None, None]
+    return weights, ErrorModel(errors, then.spread, then.seasonal, owners)
 
 
 def _unit(values: Floats) -> float:

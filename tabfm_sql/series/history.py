@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tabfm_sql.context.partitions import comparable, rows_by_key
+from tabfm_sql.context.pool import release_unused
 from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import REGRESSION
@@ -27,11 +28,12 @@ from tabfm_sql.series.inference import may_be_repeated_hour
 from tabfm_sql.series.panel import Panel, Series
 from tabfm_sql.series.reading import Observations, SeriesReader
 
+SORTED_ROWS = 1 << 18
 WITH_ZONE = "WITH TIME ZONE"
 YEAR_9999 = 253_370_678_400  # less a day, in seconds. Warehouses write it for "no date"
 
 
-@dataclass(frozen=True)
+@dataclass
 class History:
     rows: Frame  # the time, the label and the covariates
     series: Ints  # of each row, from 0
@@ -47,28 +49,35 @@ class History:
         """For each partition, what `SeriesReader.read` gives. Series have their numbers here."""
         options = self.options
         label = label_column(self.rows, options.label_col, REGRESSION)
-        values, times = NumberReader(label.sql_type)(label), _times(self.time)
-        if np.isnan(values).all():
+        read = NumberReader(label.sql_type)
+        _check_times(replace(self.time, values=self.time.values.unique()))
+        if label.is_empty:
             raise label.refuse(
                 "has no values to forecast from", "Give it rows whose value is known"
             )
         zone = self.zone if WITH_ZONE in self.time.sql_type else None
         reader = SeriesReader(self.time.without_rows(), options, zone, self.source, self._name)
-        order = np.argsort(self.series, kind="stable")
-        members = np.split(order, np.cumsum(np.bincount(self.series))[:-1])
-        for own in members:
-            own[:] = own[np.lexsort((values[own], times[own]))]
+        members = _rows_of_series(self.series, self.keys.rows)
         by_partition = np.argsort(self.partition, kind="stable")
         for numbers in np.split(by_partition, np.cumsum(np.bincount(self.partition))[:-1]):
             encode = self._encoders([members[number] for number in numbers])
 
             def observations(number: int, encode: _Encoders = encode) -> Observations:
                 at = members[number]
-                return Observations(times[at], values[at], encode(self.rows, at))
+                times = _as_numbers(replace(self.time, values=self.time.values.take(at)))
+                values = read(replace(label, values=label.values.take(at)))
+                order = np.lexsort((values, times))
+                return Observations(times[order], values[order], encode(self.rows, at[order]))
 
             panels, left_out = reader.read(numbers.tolist(), observations)
             panels = [replace(panel, is_category=encode.is_category) for panel in panels]
             yield [self._with_future(panel, encode, reader) for panel in panels], left_out
+
+    def release_rows(self) -> None:
+        """Once the panels have been read, only they are needed."""
+        count, self.series = self.rows.rows, self.series[:0].copy()
+        self.rows = Frame([column.without_rows() for column in self.rows.columns.values()], 0)
+        release_unused(count)
 
     def horizon(self, frequency: Frequency) -> int:
         """In steps. An INTERVAL is rounded up."""
@@ -87,7 +96,7 @@ class History:
             )
         return int(steps)
 
-    @cached_property
+    @property
     def time(self) -> Column:
         return self.rows.named(self.options.time_col or "")[0]
 
@@ -191,11 +200,24 @@ class _Encoders:
         return np.where(self.is_category & (x < 0), np.nan, x)
 
 
+def _rows_of_series(series: Ints, count: int) -> list[Ints]:
+    """Sorted a block at a time, since sorting all rows at once takes 16 bytes for each."""
+    blocks = [series[first : first + SORTED_ROWS] for first in range(0, len(series), SORTED_ROWS)]
+    sizes = sum((np.bincount(block, minlength=count) for block in blocks), np.zeros(count, int))
+    order, free = np.empty(len(series), np.min_scalar_type(len(series))), np.cumsum(sizes) - sizes
+    for number, block in enumerate(blocks):
+        rows, own = np.argsort(block, kind="stable"), np.bincount(block, minlength=count)
+        places = np.repeat(free - np.cumsum(own) + own, own) + np.arange(len(block))
+        order[places] = number * SORTED_ROWS + rows
+        free += own
+    return np.split(order, free[:-1])
+
+
 def _as_numbers(time: Column) -> Floats:
     return NumberReader("")(replace(time, kind=Kind.FRACTION))
 
 
-def _times(time: Column) -> Floats:
+def _check_times(time: Column) -> None:
     if len(time.path) > 1 or time.kind not in (Kind.INSTANT, Kind.INTEGER, Kind.FRACTION):
         raise time.refuse(
             f"is the time_col but is {time.sql_type[:60]}",
@@ -219,4 +241,3 @@ def _times(time: Column) -> Floats:
                     f"Write {date}",
                     Fix(time.name, date),
                 )
-    return times

@@ -30,8 +30,9 @@ class SeriesCall:
 
         Series that are in no panel are added to ``left_out``, with the reason.
         """
-        # Reading every partition first lets go of the arrays that only reading needs.
-        for panels, unread in list(self.history.partitions()):
+        partitions = list(self.history.partitions())
+        self.history.release_rows()
+        for panels, unread in partitions:
             left_out |= unread
             for panel in panels:
                 horizon = self.history.horizon(panel.frequency)

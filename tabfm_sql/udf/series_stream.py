@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tabfm_sql.context.pool import release_unused
-from tabfm_sql.data.frame import Column, Frame
+from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.data.target import REGRESSION
 from tabfm_sql.errors import ArgumentError, DataError
@@ -33,8 +34,15 @@ BYTES_PER_CELL = 16  # that reading the series takes, beyond the rows that are h
 class _Rows:
     """Some columns of a relation's batches. DuckDB's memory is let go after each block."""
 
-    def __init__(self, schema: Schema, names: Iterable[str], exact: Iterable[str] = ()) -> None:
-        self.schema, self._names, self._exact = schema, {*map(fold, names)}, {*map(fold, exact)}
+    def __init__(
+        self,
+        schema: Schema,
+        names: Iterable[str],
+        exact: Iterable[str] = (),
+        compact: Iterable[str] = (),
+    ) -> None:
+        self.schema, self._exact, self._compact = schema, {*map(fold, exact)}, {*map(fold, compact)}
+        self._names = {*map(fold, names)} | self._exact | self._compact
         self._batches: list[pa.Array] = []
         self._blocks: list[Frame] = []
         self._count = 0
@@ -55,8 +63,11 @@ class _Rows:
         self._join()
         blocks, self._blocks, columns = self._blocks, [], []
         for key in list(blocks[0].columns) if blocks else ():
-            parts = [block.columns.pop(key) for block in blocks]
-            columns.append(replace(parts[0], values=pa.concat_arrays([p.values for p in parts])))
+            column = blocks[0].columns[key].without_rows()
+            parts = [block.columns.pop(key).values for block in blocks]
+            if len({part.type for part in parts}) > 1:  # only some blocks could be made compact
+                parts = [part.cast(pa.float64()) for part in parts]
+            columns.append(replace(column, values=pa.concat_arrays(parts)))
             del parts
             release_unused(self._count)
         return Frame(columns, self._count)
@@ -65,12 +76,23 @@ class _Rows:
         batches, self._batches = self._batches, []
         columns: list[Column] = []
         for at, name in enumerate(batches[0].type.names if batches else ()):
-            if fold(name) in self._names | self._exact:
+            if fold(name) in self._names:
                 cells = pa.concat_arrays([batch.field(at) for batch in batches])
                 own = pa.StructArray.from_arrays([cells], [name])
-                columns += to_frame(own, self.schema, fold(name) in self._exact).columns.values()
+                parts = to_frame(own, self.schema, fold(name) in self._exact).columns.values()
+                columns += map(_compact, parts) if fold(name) in self._compact else parts
         if batches:
             self._blocks.append(Frame(columns, sum(map(len, batches))))
+
+
+def _compact(column: Column) -> Column:
+    """Counts and whole seconds take 4 bytes, and other numbers 8, where a DECIMAL took 16."""
+    if column.kind not in (Kind.INTEGER, Kind.FRACTION, Kind.INSTANT):
+        return column
+    values = column.values.cast(pa.float64(), safe=False)
+    with suppress(pa.ArrowInvalid):
+        values = values.cast(pa.uint32())
+    return replace(column, values=values)
 
 
 @dataclass
@@ -89,7 +111,8 @@ class _Stream:
             found = pa.concat_arrays(self.keys).dictionary_encode()
             distinct = found.dictionary.to_pylist()
             numbers = [self.numbers.setdefault(key, len(self.numbers)) for key in distinct]
-            self.series.append(np.array(numbers, np.int32)[found.indices])
+            narrowest = np.min_scalar_type(len(self.numbers))
+            self.series.append(np.array(numbers, narrowest)[found.indices])
             self.keys.clear()
 
 
@@ -106,7 +129,7 @@ def start(
         model.version(REGRESSION)  # refuses one that is not installed or licensed
     ahead = Schema("future", future[0].as_py()) if future[0].is_valid else None
     covariates, time = _covariates(asked, past, ahead), options.time_col or ""
-    rows = _Rows(past, [time, options.label_col, *covariates])
+    rows = _Rows(past, covariates, compact=[time, options.label_col])
     is_needed = ahead and asked.function is FORECAST  # a backtest has the values in its history
     known = _Rows(ahead, [time, *covariates], options.series_keys) if ahead and is_needed else None
     return _streams.hold(_Stream(asked, zone[0].as_py(), rows, known), *statement[0].as_py())
@@ -182,7 +205,7 @@ def _history(stream: _Stream, series: pa.StructArray) -> History:
     if future and not future.rows:
         raise DataError("future has no rows. Give it one for each step ahead, or leave it out.")
     arrived = [stream.numbers[key] for key in series.field("key").to_pylist()]
-    renumbered = np.argsort(arrived).astype(np.int32)
+    renumbered = np.argsort(arrived).astype(np.min_scalar_type(len(arrived)))
     numbers = np.concatenate([renumbered[part] for part in stream.series])
     stream.series.clear()
     keys = Frame([], len(series))
