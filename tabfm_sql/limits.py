@@ -8,3 +8,4 @@ MAX_TEST_ROWS = 1_000_000
 MAX_TEXT_BYTES = 2 * 10**9  # in the rows of a context that are held: DuckDB passes no more to Arrow
 MAX_FITTED_BYTES = 2 * 10**9  # in the states of one fitted table, for the same reason
 MAX_QUANTILES = 99
+MAX_EVENT_TABLES = 10

@@ -30,6 +30,12 @@ def _name(value: Any) -> str:
     return value
 
 
+def _expression(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("an aggregate in a string, such as 'sum(amount)'")
+    return value
+
+
 def _names(value: Any) -> tuple[str, ...]:
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
@@ -225,6 +231,15 @@ class Options:
         "How long after its `time_col` a row's label becomes known: "
         "an INTERVAL, or a number of days",
         refuses_null=True,
+    )
+    key: str | None = _option(
+        None, _name, "The column that ties events to their entity", affects_fit=False
+    )
+    target: str | None = _option(
+        None,
+        _expression,
+        "What to predict: an aggregate over an entity's events in the next `horizon`",
+        affects_fit=False,
     )
     half_life: float | None = _option(
         None,

@@ -17,7 +17,7 @@ from tabfm_sql.errors import DataError, Fix
 from tabfm_sql.names import fold, quote_name, quote_text
 
 ColumnKey = tuple[str | int, ...]  # the same for the same column on both sides
-TAG_SEPARATOR = "\x1f"
+TAG_SEPARATOR, KEY_SEPARATOR = "\x1f", "\x1e"  # between tags or entries, and after an entry's key
 
 
 class Kind(Enum):
@@ -30,7 +30,7 @@ class Kind(Enum):
     UUID = "string in the usual form"
     INSTANT = "float64 seconds since 1970 in UTC"
     DURATION = "float64 seconds"
-    OTHER = "int8 zeros, which tell only which rows are NULL; for a LIST of text, its tags joined"
+    OTHER = "int8 zeros, which tell only which rows are NULL; or a LIST's or MAP's parts joined"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +63,15 @@ class Column:
 
     @property
     def has_tags(self) -> bool:
+        return self._is_joined and not self.has_entries
+
+    @property
+    def has_entries(self) -> bool:
+        """Whether it is a MAP to numbers."""
+        return self._is_joined and self.sql_type.startswith("MAP")
+
+    @property
+    def _is_joined(self) -> bool:
         return self.kind is Kind.OTHER and bool(pa.types.is_large_string(self.values.type))
 
     def without_rows(self) -> Column:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tabfm_sql.data.arrays import Floats
-from tabfm_sql.data.frame import TAG_SEPARATOR, Column
+from tabfm_sql.data.arrays import Floats, Ints
+from tabfm_sql.data.frame import KEY_SEPARATOR, TAG_SEPARATOR, Column
 from tabfm_sql.features.readers import CategoryReader, counts_of, mismatch
 from tabfm_sql.features.text.spelling import plain
 
@@ -92,6 +94,46 @@ class Tags:
     @staticmethod
     def _split(joined: str) -> frozenset[str]:
         return frozenset(map(plain, joined.split(TAG_SEPARATOR))) - {""}
+
+
+class Entries:
+    """For a MAP from text to numbers: the number of each of the commonest keys, or 0 without it."""
+
+    role = "map"
+
+    def __init__(self, column: Column) -> None:
+        self._context_type = column.sql_type
+        rows = counts_of(self._split(column)[1])
+        repeated = sorted((key for key in rows if rows[key] > 1), key=lambda key: -rows[key])
+        self.keys, self.seen = repeated[:MAX_TAGS], len(rows)
+        self.width = len(self.keys)
+        self._clips = [OutlierClipper(np.r_[0, each]) for each in self._read(column).T]
+
+    def __call__(self, column: Column) -> Floats:
+        if column.is_empty:
+            return np.full((len(column.values), self.width), np.nan)
+        if not column.has_entries:
+            raise mismatch(column, self._context_type)
+        pairs = zip(self._clips, self._read(column).T, strict=True)
+        return np.column_stack([clip(values) for clip, values in pairs])
+
+    def _read(self, column: Column) -> Floats:
+        rows, keys, numbers = self._split(column)
+        # The last column takes the keys that have none of their own.
+        at = pc.index_in(keys, pa.array(self.keys, keys.type)).fill_null(self.width)
+        table = np.zeros((len(column.values), self.width + 1))
+        table[rows, np.asarray(at)] = np.where(np.isinf(numbers), np.nan, numbers)
+        table[np.asarray(column.values.is_null())] = np.nan
+        return table[:, :-1]
+
+    @staticmethod
+    def _split(column: Column) -> tuple[Ints, pa.Array, Floats]:
+        """The row, the key and the number of every entry."""
+        filled = pc.if_else(pc.equal(column.values, ""), None, column.values)
+        entries = pc.split_pattern(filled, TAG_SEPARATOR)
+        pairs = pc.split_pattern(entries.flatten(), KEY_SEPARATOR)
+        numbers = np.asarray(pc.list_element(pairs, 1).cast(pa.float64()))
+        return np.asarray(pc.list_parent_indices(entries)), pc.list_element(pairs, 0), numbers
 
 
 class Instant:

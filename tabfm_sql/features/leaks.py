@@ -28,7 +28,7 @@ def find_leaks(plan: ColumnPlan, data: TrainingSet) -> dict[ColumnKey, bool]:
         return {}
     firsts = {at: key for at, (key, place) in enumerate(plan.layout()) if place == 0}
     estimates = (e.argmax(1) if target.is_classification else e[:, 0] for e in inputs.encodings)
-    scores = _explained(np.vstack([inputs.x.T[list(firsts)], *estimates]), target)
+    scores = explained_alone(np.vstack([inputs.x.T[list(firsts)], *estimates]), target)
     found: dict[ColumnKey, bool] = {}
     for key, score in zip([*firsts.values(), *plan.encoding_keys()], scores, strict=True):
         if not np.isnan(score):
@@ -44,7 +44,7 @@ def leak_warning(columns: list[str]) -> str:
     )
 
 
-def _explained(columns: Floats, target: Target) -> Floats:
+def explained_alone(columns: Floats, target: Target) -> Floats:
     """How much closer the labels of neighbours in each column are than those of any two rows."""
     steps = np.diff(target.scaled()[np.argsort(columns, axis=1, kind="stable")])
     if not target.is_classification:

@@ -26,7 +26,7 @@ _KEY_NAME = re.compile(
     r"|^(index|idx|row|row_?names?|unnamed: 0|column0+)$)|[a-z](Id|ID|Key|No|Nr|Num|Number)$"
 )
 # Those of the names above that are no counts or positions, as `week_num` and `line_no` are.
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     rf"(?i:(^|[\W_])(id|key|uuid|guid)($|[\W_])|({_THINGS}|session|transaction)[\W_]?"
     r"(id|key|no|nr|num|number)\.?$)|[a-z](Id|ID|Key)$"
 )
@@ -54,7 +54,7 @@ def is_key(column: Column) -> bool:
 
 def is_id(column: Column) -> bool:
     """Whether it is a UUID or is named like an id, however often it repeats."""
-    return _may_be_key(column, _ID_NAME)
+    return _may_be_key(column, ID_NAME)
 
 
 def is_uuid(column: Column) -> bool:
@@ -95,6 +95,12 @@ def choose_role(column: Column, listed: bool, categorical: bool) -> Role:
         if not tags.varies:
             return Role(LEFT_OUT, "the same in every row")
         return Role(tags.role, f"{len(tags.tags):,} of {tags.seen:,} different tags", tags)
+    if column.has_entries:
+        if pc.count_distinct(column.values, mode="all").as_py() == 1:
+            return Role(LEFT_OUT, "the same in every row")
+        if not (entries := encoders.Entries(column)).keys:
+            return Role(LEFT_OUT, "no key occurs twice")
+        return Role(entries.role, f"{entries.width:,} of {entries.seen:,} different keys", entries)
     if column.kind is Kind.OTHER:
         raise column.refuse(
             f"is {column.sql_type[:60]}, which a model cannot read",

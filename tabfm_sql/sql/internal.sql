@@ -70,3 +70,16 @@ CREATE OR REPLACE TEMP MACRO tabfm_time
     (t TIMESTAMP_NS) AS t,
     (t TIMESTAMPTZ) AS t,
     (t TIMESTAMPTZ_NS) AS t;
+
+-- How a column of events is summed up. The field's name says which of COLUMNS picks it.
+CREATE OR REPLACE TEMP MACRO tabfm_by_kind
+    (v) AS {other: NULL::BOOLEAN},
+    (v VARIANT) AS {other: NULL::BOOLEAN},
+    (v DOUBLE) AS {number: if(abs(v::DOUBLE) < 1e22, v::DOUBLE, NULL)},
+    (v BOOLEAN) AS {number: v::DOUBLE},
+    (v VARCHAR) AS {text: v::VARCHAR};
+
+-- A sum of DOUBLEs depends on their order, and so on the threads. One of DECIMALs does not.
+CREATE OR REPLACE TEMP MACRO tabfm_exact
+    (v) AS v,
+    (v DOUBLE) AS TRY_CAST(v AS DECIMAL(38, 9));

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
@@ -12,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabfm_sql.data.frame import TAG_SEPARATOR, Column, Frame, Kind
+from tabfm_sql.data.frame import KEY_SEPARATOR, TAG_SEPARATOR, Column, Frame, Kind
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.features.plan import check_width
 from tabfm_sql.names import fold
 from tabfm_sql.udf.parser import parse_type
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_NUMBER_TYPE = "u?(tiny|small|big|huge)int|u?integer|bignum|float|double|decimal|boolean"
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
@@ -121,6 +123,8 @@ def _columns(
         or not pc.any(pc.greater(pc.list_value_length(values), 0)).as_py()  # a bare [] has no type
     ):
         yield Column(path, str(sql_type), Kind.OTHER, _tags(values))
+    elif sql_type.id == "map" and _maps_names_to_numbers(sql_type, values):
+        yield Column(path, str(sql_type), Kind.OTHER, _entries(values))
     else:
         if isinstance(values, pa.ExtensionArray):
             values = values.storage
@@ -169,6 +173,31 @@ def _tags(lists: pa.Array) -> pa.Array:
     ends = np.cumsum(pc.list_value_length(lists).fill_null(0), dtype=np.int64)
     whole = pa.LargeListArray.from_arrays(np.r_[0, ends], tags.fill_null(""), mask=lists.is_null())
     return pc.binary_join(whole, pa.scalar(TAG_SEPARATOR, pa.large_string()))
+
+
+def _maps_names_to_numbers(sql_type: Any, maps: pa.Array) -> bool:
+    (_, key), (_, value) = sql_type.children
+    is_readable = key.id in ("varchar", "enum") and re.fullmatch(_NUMBER_TYPE, value.id)
+    return bool(is_readable) or not len(maps.keys)  # a bare MAP {} has no types
+
+
+def _entries(maps: pa.Array) -> pa.Array:
+    """Each MAP as one string, as for tags. Its entries are sorted, since their order is no part of it."""
+    lists = maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
+    keys, numbers = pc.list_flatten(lists).flatten()
+    if not len(keys):
+        return _tags(lists)
+    separators = f"[{TAG_SEPARATOR}{KEY_SEPARATOR}]"
+    keys = pc.replace_substring_regex(_normalise("varchar", keys, False)[1], separators, " ")
+    numbers = numbers.cast(pa.float64(), safe=False).fill_null(math.nan).cast(pa.large_string())
+    entries = pc.binary_join_element_wise(keys, numbers, pa.scalar(KEY_SEPARATOR, keys.type))
+    sizes = np.asarray(pc.list_value_length(lists).fill_null(0))
+    table = pa.table({"row": np.repeat(np.arange(len(lists)), sizes), "entry": entries})
+    ordered = table.sort_by([("row", "ascending"), ("entry", "ascending")])["entry"]
+    offsets = np.r_[0, np.cumsum(sizes, dtype=np.int64)]
+    return _tags(
+        pa.LargeListArray.from_arrays(offsets, ordered.combine_chunks(), mask=lists.is_null())
+    )
 
 
 def _seconds(values: pa.Array, exact: bool = False) -> pa.Array:

@@ -6,7 +6,7 @@ a STRUCT, so that the shell can start without importing Arrow.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -18,6 +18,7 @@ class Shape(Enum):
     TABLE = "a small table: run(call), or run(call, test_table) with two relations, gives its rows"
     CONTEXT_ROWS = "rows of the context: run(call) gives each one's `position` and added columns"
     QUERY_ROWS = "each query row with added columns: run(call, query_schema) gives a ScoreBatch"
+    EXAMPLES = "rows that SQL alone makes from entities and events: udf/events/, and no task"
     SCORED_ROWS = "the same from a fitted table: run(table, query_schema) gives a ScoreBatch"
 
 
@@ -38,7 +39,7 @@ class Function:
 
     @property
     def takes_model(self) -> bool:
-        return self.shape not in (Shape.LISTING, Shape.SCORED_ROWS)
+        return self.shape not in (Shape.LISTING, Shape.EXAMPLES, Shape.SCORED_ROWS)
 
     @property
     def udf(self) -> str:
@@ -138,6 +139,24 @@ SCORE = Function(
     relations=("fitted", "query_table"),
     predicts_label=True,
     columns=PREDICT.columns,
+)
+EXAMPLES = Function(
+    "AI_EXAMPLES",
+    "examples",
+    Shape.EXAMPLES,
+    relations=("entities", "events"),
+    options=("key", "time_col", "target", "horizon", "as_of", "task", "exclude"),
+    columns={},
+)
+PREDICT_NEXT = replace(
+    PREDICT,
+    name="AI_PREDICT_NEXT",
+    relations=EXAMPLES.relations,
+    options=tuple(
+        name
+        for name in dict.fromkeys([*EXAMPLES.options, *PREDICT.options])
+        if name not in ("label_col", "group_by")
+    ),
 )
 EVALUATE = Function(
     "AI_EVALUATE",

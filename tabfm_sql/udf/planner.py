@@ -15,7 +15,9 @@ from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import UNSET, Options
 from tabfm_sql.udf.advice import advising
 from tabfm_sql.udf.context_sql import ContextSql, row_and_keys, schema_of, with_named_columns
-from tabfm_sql.udf.functions import PREDICT, Shape
+from tabfm_sql.udf.events.arguments import Arguments
+from tabfm_sql.udf.events.examples_sql import ExamplesSql
+from tabfm_sql.udf.functions import PREDICT, Function, Shape
 from tabfm_sql.udf.outputs import (
     ANCHOR,
     CHECKED,
@@ -44,6 +46,9 @@ def plan(
         both = [read_relation(texts[each], each, request.caller) for each in function.relations]
         request = replace(request, sources=[relation.source for relation in both])
         return score_sql(request, *(relation.sql() for relation in both))
+    if "events" in function.relations:
+        arguments = Arguments.read(relations[0].as_py(), _given(options), caller[0].as_py())
+        return _events_sql(function, model[0].as_py(), ExamplesSql(arguments), caller[0].as_py())
     names = _model_names(model[0].as_py(), function.takes_several_models)
     request = Request(name[0].as_py(), names, Options.parse(_given(options)), caller[0].as_py())
     for each in request.models:
@@ -55,6 +60,16 @@ def plan(
     if function.shape is Shape.CONTEXT_ROWS:
         return _context_rows_sql(context)
     return _table_sql(context, *second)
+
+
+def _events_sql(function: Function, model: Any, made: ExamplesSql, caller: str) -> str:
+    """AI_PREDICT_NEXT is AI_PREDICT on the rows of AI_EXAMPLES."""
+    if function.shape is Shape.EXAMPLES:
+        return f"WITH {made.ctes} FROM {made.examples}"
+    request = Request(function.name, _model_names(model, False), made.options, caller)
+    request.models[0].check(request.options)
+    scored = _query_rows_sql(ContextSql(request, made.context), made.query)
+    return f"WITH {made.ctes} {made.without_features(scored)}"
 
 
 def _read_relations(request: Request, texts: dict[str, object]) -> tuple[Request, list[str]]:

@@ -9,6 +9,8 @@ from tabfm_sql.udf.udf import Udf
 def _udf_of(function: Function) -> Udf:
     if function.shape in (Shape.QUERY_ROWS, Shape.SCORED_ROWS):
         return Udf(function.udf, "dispatch.score", function.columns, is_batch=True)
+    if function.shape is Shape.EXAMPLES:
+        return Udf(function.udf, "events.checks.review", bool)
     code = "dispatch.listing" if function.shape is Shape.LISTING else "dispatch.table"
     return Udf(function.udf, code, [function.columns])
 
@@ -23,5 +25,6 @@ UDFS = (
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
     Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),
-    *map(_udf_of, FUNCTIONS.values()),
+    Udf("tabfm_count_cutoffs", "events.checks.count_cutoffs", int),
+    *map(_udf_of, {each.udf: each for each in FUNCTIONS.values()}.values()),
 )

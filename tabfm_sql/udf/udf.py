@@ -71,7 +71,7 @@ class Udf:
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        module, name = self.code.split(".")
+        module, name = self.code.rsplit(".", 1)
         return getattr(import_module(f"{__package__}.{module}"), name)
 
     @cached_property

@@ -21,7 +21,7 @@ STORABLE = {
     "data.target": ["Target", "TargetScaler"],
     "data.trends": ["Ranges"],
     "features.clocks": ["Clock"],
-    "features.encoders": ["Category", "Flag", "Instant", "Number", "OutlierClipper", "Tags"],
+    "features.encoders": ["Category", "Entries", "Flag", "Instant", "Number", "OutlierClipper", "Tags"],
     "features.entities": ["KnownEntities", "_Codes"],
     "features.plan": ["ColumnPlan"],
     "features.readers": ["CategoryReader", "InstantReader", "NumberReader"],

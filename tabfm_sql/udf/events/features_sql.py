@@ -1,0 +1,195 @@
+"""The SQL that sums up one table of events, for each entity at each cutoff.
+
+Events are aggregated once into periods, and each cutoff then adds up the periods before it. The
+planner sees no schema, so `tabfm_by_kind` renames a column to `amount.number` or `status.text`, and
+COLUMNS picks by that ending.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tabfm_sql.features.roles import ID_NAME
+from tabfm_sql.names import quote_name, quote_text
+from tabfm_sql.udf.events.arguments import EventTable
+from tabfm_sql.udf.events.periods import AS_OF, DAY, LONG, Periods, Window
+
+ENTITY, TIME, PERIOD = "__tabfm_entity", "__tabfm_time", "__tabfm_period"
+# The most values of a text column that get a share, and how many of its events they must cover.
+MAX_CATEGORIES, MIN_COVERED = 12, 0.25
+
+_CELL = "__tabfm_cell_"  # keeps the events' columns apart from ours
+_NUMBERS, _TEXTS = (f"COLUMNS('(?s)^{_CELL}(.*)[.]{kind}$')" for kind in ("number", "text"))
+_EACH = r"\1"  # in a feature's name, the name of each column that these pick
+_EVER = Window("", "true")
+
+
+@dataclass(frozen=True)
+class FeaturesSql:
+    """It reads `rows`, which has the events with ENTITY, TIME and PERIOD, and __tabfm_cutoffs."""
+
+    table: EventTable
+    rows: str
+    key: str
+    periods: Periods
+
+    @property
+    def ctes(self) -> str:
+        rows = self.rows
+        return f"""
+            {rows}_typed AS NOT MATERIALIZED ({self._typed()}),
+            {rows}_periods AS MATERIALIZED ({self._by_period()}),
+            {rows}_totals AS MATERIALIZED ({self._by_cutoff()}),
+            {rows}_counts AS MATERIALIZED ({self._category_counts()}),
+            {rows}_categories AS MATERIALIZED ({self._categories()}),
+            {rows}_features AS ({self._features()})"""
+
+    def _typed(self) -> str:
+        """The two anchors keep each set of COLUMNS from being empty."""
+        left_out = ", ".join(map(quote_text, [self.key.lower(), self.table.time_col.lower()]))
+        is_read = f"""c LIKE '__tabfm_anchor%' OR NOT (
+            lower(c) IN ({left_out}) OR starts_with(c, '__tabfm_')
+            OR regexp_matches(c, {quote_text(ID_NAME.pattern)})
+        )"""
+        return f"""
+            SELECT entity, time, period, {self.periods.is_late("time", "period")} AS is_late,
+                (epoch_us({AS_OF}) - epoch_us(time) - 1) // {DAY} AS day,
+                unnest(cells, recursive := true, keep_parent_names := true)
+            FROM (
+                SELECT entity, time, period, {AS_OF},
+                    struct_pack(*COLUMNS('^{_CELL}')) AS cells
+                FROM (
+                    SELECT {ENTITY} AS entity, {TIME} AS time, {PERIOD} AS period, {AS_OF},
+                        tabfm_by_kind(COLUMNS(lambda c: {is_read})) AS '{_CELL}\\0'
+                    FROM (
+                        SELECT *, NULL::DOUBLE AS __tabfm_anchor, NULL::VARCHAR AS __tabfm_anchor_2
+                        FROM {self.rows}
+                    )
+                )
+            )"""
+
+    def _by_period(self) -> str:
+        return f"""
+            SELECT entity, period, is_late, count(*) AS events, count(DISTINCT day) AS days,
+                min(time) AS first_time, max(time) AS last_time,
+                {{
+                    count: count({_NUMBERS}), sum: sum(tabfm_exact({_NUMBERS})),
+                    min: min({_NUMBERS}), max: max({_NUMBERS})
+                }} AS '\\0'
+            FROM {self.rows}_typed GROUP BY entity, period, is_late"""
+
+    def _by_cutoff(self) -> str:
+        named = (f"{sql} AS {self._name(name)}" for name, sql in self._aggregates().items())
+        return f"""
+            SELECT entity, step, max(last_time) AS last_time, {", ".join(named)}
+            FROM {self._before_each_cutoff(f"{self.rows}_periods", "LEFT")}
+            GROUP BY entity, step, cutoff"""
+
+    def _aggregates(self) -> dict[str, str]:
+        """By their names."""
+        windows = self.periods.windows
+        last, long = self.periods.last(1), self.periods.last(LONG)
+
+        def total(value: str, window: Window, like: str = "DOUBLE") -> str:
+            return f"coalesce(sum(if({window.holds}, {value}, NULL)), 0)::{like}"
+
+        def trend(value: str) -> str:
+            """The last period's share of the long window."""
+            return f"{total(value, last)} / nullif({total(value, long)}, 0)"
+
+        def days_since(time: str) -> str:
+            return f"((epoch_us(cutoff) - epoch_us({time})) / {DAY})"
+
+        recency, age = days_since("max(last_time)"), days_since("min(first_time)")
+        found = {"recency_days": recency, "age_days": age}
+        found |= {f"count{w.suffix}": total("events", w, "BIGINT") for w in (*windows, _EVER)}
+        found |= {"count_per_day": f"sum(events) / greatest({age}, 1)", "count_trend": trend("events")}
+        if self.periods.is_whole_days:
+            found |= {f"active_days{w.suffix}": total("days", w, "BIGINT") for w in windows}
+            gap = f"({age} - {recency}) / nullif(sum(days) - 1, 0)"
+            found |= {"mean_gap_days": gap, "recency_in_gaps": f"{recency} / nullif({gap}, 0)"}
+        count, amount, low, high = (f"{_NUMBERS}['{p}']" for p in ("count", "sum", "min", "max"))
+        found |= {f"{_EACH}.sum{w.suffix}": total(amount, w) for w in (*windows[:3], _EVER)}
+        return found | {
+            f"{_EACH}.sum_per_day": f"{total(amount, _EVER)} / greatest({age}, 1)",
+            f"{_EACH}.sum_trend": trend(amount),
+            f"{_EACH}.mean{last.suffix}": f"{total(amount, last)} / nullif({total(count, last)}, 0)",
+            f"{_EACH}.mean": f"{total(amount, _EVER)} / nullif(sum({count}), 0)",
+            f"{_EACH}.min": f"min({low})",
+            f"{_EACH}.max": f"max({high})",
+        }
+
+    def _category_counts(self) -> str:
+        return f"""
+            SELECT entity, period, name, value, count(*) AS events
+            FROM (SELECT entity, period, {_TEXTS} FROM {self.rows}_typed)
+            UNPIVOT (value FOR name IN ({_TEXTS}))
+            GROUP BY ALL"""
+
+    def _categories(self) -> str:
+        """The commonest values of each text column, unless even those are rare, as remarks are."""
+        return f"""
+            SELECT name, unnest(commonest).value AS value
+            FROM (
+                SELECT name, sum(events) AS total,
+                    min({{fewer: -events, value: value}}, {MAX_CATEGORIES}) AS commonest
+                FROM (SELECT name, value, sum(events) AS events FROM {self.rows}_counts GROUP BY ALL)
+                GROUP BY name
+            )
+            WHERE -list_sum([each.fewer FOR each IN commonest]) >= {MIN_COVERED} * total"""
+
+    def _shares(self) -> str:
+        """For each entity and cutoff, a MAP from each text column to the shares of its values."""
+        last = self.periods.last(1)
+        counts = f"""(
+            SELECT entity, period, name, kept.value, sum(events)::BIGINT AS events
+            FROM {self.rows}_counts LEFT JOIN {self.rows}_categories kept USING (name, value)
+            WHERE name IN (SELECT name FROM {self.rows}_categories) GROUP BY ALL
+        )"""
+
+        def shares(events: str) -> str:
+            listed = f"list({{v: value, n: {events}}}) FILTER (value IS NOT NULL AND {events} > 0)"
+            return f"""if(sum({events}) > 0, map_from_entries(
+                [(e.v, e.n / sum({events})) FOR e IN list_sort(coalesce({listed}, []))]
+            ), NULL)"""
+
+        return f"""
+            SELECT entity, step, map(list(name), list({{ever: ever, late: late}})) AS shares
+            FROM (
+                SELECT entity, step, name, {shares("ever")} AS ever, {shares("late")} AS late
+                FROM (
+                    SELECT entity, step, name, value, sum(events)::BIGINT AS ever,
+                        sum(if({last.holds}, events, 0))::BIGINT AS late
+                    FROM {self._before_each_cutoff(counts)} GROUP BY ALL
+                )
+                GROUP BY entity, step, name
+            )
+            GROUP BY entity, step"""
+
+    def _features(self) -> str:
+        """Of events at the same moment, the last value is the greatest."""
+        rows, shares = self.rows, f"shares[alias({_TEXTS})]"
+        return f"""
+            SELECT entity AS {ENTITY}, step AS __tabfm_step, COLUMNS('^{self.table.name}[.]'),
+                {_NUMBERS} AS {self._name(_EACH + ".last")},
+                if({shares}.ever IS NULL, NULL, {_TEXTS}) AS {self._name(_EACH + ".last")},
+                {shares}.ever AS {self._name(_EACH + ".shares")},
+                {shares}.late AS {self._name(_EACH + ".shares" + self.periods.last(1).suffix)}
+            FROM {rows}_totals
+            LEFT JOIN (
+                SELECT entity, time AS last_time, max(COLUMNS('(?s)^{_CELL}.*')) AS '\\0'
+                FROM {rows}_typed
+                SEMI JOIN (SELECT entity, last_time AS time FROM {rows}_totals) USING (entity, time)
+                GROUP BY entity, time
+            ) USING (entity, last_time)
+            LEFT JOIN ({self._shares()}) USING (entity, step)"""
+
+    def _before_each_cutoff(self, periods: str, join: str = "") -> str:
+        return f"""(
+            SELECT c.*, p.* EXCLUDE (entity)
+            FROM (SELECT entity, step, cutoff FROM __tabfm_cutoffs) c
+            {join} JOIN {periods} p ON p.entity = c.entity AND p.period >= c.step
+        )"""
+
+    def _name(self, feature: str) -> str:
+        return quote_name(f"{self.table.name}.{feature}")
