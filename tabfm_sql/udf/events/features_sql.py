@@ -89,6 +89,7 @@ class FeaturesSql:
         """By their names."""
         windows = self.periods.windows
         last, long = self.periods.last(1), self.periods.last(LONG)
+        count, amount, low, high = (f"{_NUMBERS}['{p}']" for p in ("count", "sum", "min", "max"))
 
         def total(value: str, window: Window, like: str = "DOUBLE") -> str:
             return f"coalesce(sum(if({window.holds}, {value}, NULL)), 0)::{like}"
@@ -96,6 +97,9 @@ class FeaturesSql:
         def trend(value: str) -> str:
             """The last period's share of the long window."""
             return f"{total(value, last)} / nullif({total(value, long)}, 0)"
+
+        def mean(window: Window) -> str:
+            return f"{total(amount, window)} / nullif({total(count, window)}, 0)"
 
         def days_since(time: str) -> str:
             return f"((epoch_us(cutoff) - epoch_us({time})) / {DAY})"
@@ -108,13 +112,12 @@ class FeaturesSql:
             found |= {f"active_days{w.suffix}": total("days", w, "BIGINT") for w in windows}
             gap = f"({age} - {recency}) / nullif(sum(days) - 1, 0)"
             found |= {"mean_gap_days": gap, "recency_in_gaps": f"{recency} / nullif({gap}, 0)"}
-        count, amount, low, high = (f"{_NUMBERS}['{p}']" for p in ("count", "sum", "min", "max"))
-        found |= {f"{_EACH}.sum{w.suffix}": total(amount, w) for w in (*windows[:3], _EVER)}
+        found |= {f"{_EACH}.sum{w.suffix}": total(amount, w) for w in (last, long, _EVER)}
         return found | {
             f"{_EACH}.sum_per_day": f"{total(amount, _EVER)} / greatest({age}, 1)",
             f"{_EACH}.sum_trend": trend(amount),
-            f"{_EACH}.mean{last.suffix}": f"{total(amount, last)} / nullif({total(count, last)}, 0)",
-            f"{_EACH}.mean": f"{total(amount, _EVER)} / nullif(sum({count}), 0)",
+            f"{_EACH}.mean": mean(_EVER),
+            f"{_EACH}.mean_trend": f"{mean(last)} - {mean(_EVER)}",
             f"{_EACH}.min": f"min({low})",
             f"{_EACH}.max": f"max({high})",
         }
