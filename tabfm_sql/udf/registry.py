@@ -25,6 +25,7 @@ UDFS = (
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
     Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),
-    Udf("tabfm_count_cutoffs", "events.checks.count_cutoffs", int),
+    Udf("tabfm_check_relations", "events.checks.check_relations", int),
+    Udf("tabfm_check_history", "events.checks.check_history", int),
     *map(_udf_of, {each.udf: each for each in FUNCTIONS.values()}.values()),
 )

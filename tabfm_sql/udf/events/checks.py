@@ -10,6 +10,7 @@ import pyarrow as pa
 from tabfm_sql.data.schema import Schema
 from tabfm_sql.errors import DataError, NothingToLearnError
 from tabfm_sql.features.hindsight import hindsight_warnings
+from tabfm_sql.features.text.numbers import parse_number
 from tabfm_sql.names import fold, quote_name, quote_text, suggest
 from tabfm_sql.options import Options
 from tabfm_sql.runtime.progress import notify, set_stage
@@ -19,6 +20,8 @@ from tabfm_sql.udf.events.periods import Periods
 
 # There are as many cutoffs as give about this many examples, within these bounds.
 EXAMPLES, MIN_CUTOFFS, MAX_CUTOFFS = 100_000, 4, 100
+# Events seem to be missing after a silence of this many days, and this many of their usual gaps.
+STALE_DAYS, STALE_GAPS = 4, 20
 _KEY_KINDS = {
     "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM|FLOAT|DOUBLE|DECIMAL\(.*\)",
     "text": r"(?s)VARCHAR|ENUM\(.*\)",
@@ -26,20 +29,27 @@ _KEY_KINDS = {
 _TIME_TYPE = r"DATE|TIMESTAMP(TZ)?(_N?M?S)?( WITH TIME ZONE)?"
 
 
-def count_cutoffs(described: pa.Array, schemas: pa.Array, history: pa.Array) -> int:
+def check_relations(described: pa.Array, schemas: pa.Array, count: pa.Array, repeated: pa.Array) -> int:
+    """Returns how many cutoffs suit that ``count`` of entities."""
     time_cols, options = _read(described)
-    found, key, (first, *_) = history[0].as_py(), options.key or "", time_cols
     of_entities, *of_events = schemas[0].as_py()
-    entities = Schema("relation of entities", of_entities)
+    entities, key = Schema("relation of entities", of_entities), options.key or ""
     _check_entities(entities, key, list(time_cols))
     for (name, time_col), columns in zip(time_cols.items(), of_events, strict=True):
         _check_events(Schema(f"event table {name}", columns), entities, key, time_col)
-    if found["repeated"] is not None:
+    if (value := repeated[0].as_py()) is not None:
         raise DataError(
-            f"entities has several rows with {quote_name(key)} = {found['repeated'][:60]}, and "
-            "needs one for each entity. Keep one, as in "
-            f"SELECT DISTINCT {quote_name(key)} FROM ..., or with QUALIFY row_number()."
+            f"entities has several rows with {quote_name(key)} = {value[:60]}, and needs one for "
+            f"each entity. Keep one, as in SELECT DISTINCT ON ({quote_name(key)}) * FROM ..."
         )
+    set_stage("aggregating the events")
+    return int(min(max(EXAMPLES // max(count[0].as_py(), 1), MIN_CUTOFFS), MAX_CUTOFFS))
+
+
+def check_history(described: pa.Array, history: pa.Array) -> int:
+    """Returns how many cutoffs the first event table's ``history`` has room for."""
+    (first, *_), options = _read(described)
+    found = history[0].as_py()
     if found["first"] is None:
         before = f" before as_of, {found['as_of']}" if options.as_of else ""
         raise NothingToLearnError(f"{first} has no event with a time{before}.")
@@ -50,19 +60,19 @@ def count_cutoffs(described: pa.Array, schemas: pa.Array, history: pa.Array) -> 
             f"{found['first']}, and as_of is {found['as_of']}. An example needs one horizon for "
             "its features and the next for its label. Shorten horizon, or pass older events."
         )
-    if found["is_stale"]:
+    if found["last_gap"] > max(STALE_DAYS * 86_400, STALE_GAPS * found["usual_gap"]):
         notify(
             f"the last event of {first} is at {found['last']}, long before as_of, "
             f"{found['as_of']}. If later ones are only missing, every entity seems to have stopped: "
             "set as_of to the end of the complete data."
         )
-    set_stage("aggregating the events")
-    wanted = min(max(EXAMPLES // max(found["entities"], 1), MIN_CUTOFFS), MAX_CUTOFFS)
-    return int(min(wanted, found["periods"] - 1))
+    if found["is_future"] and not options.as_of:
+        notify(f"the events end in the future, at {found['as_of']}. If that is a stray, set as_of.")
+    return int(found["periods"] - 1)
 
 
-def review(described: pa.Array, counts: pa.Array, schema: pa.Array, rows: pa.Array) -> bool:
-    """``rows`` are all the examples of some entities, with a few of the features."""
+def review(described: pa.Array, counts: pa.Array, texts: pa.Array, schema: pa.Array, rows: pa.Array) -> bool:
+    """``texts`` are the unread text columns, and ``rows`` all the examples of some entities."""
     time_cols, options = _read(described)
     examples, labelled, without_events = counts[0].as_py().values()
     key = options.key or ""
@@ -86,6 +96,13 @@ def review(described: pa.Array, counts: pa.Array, schema: pa.Array, rows: pa.Arr
             f"{without_events:,} entities have no event before as_of. Every example has one, so "
             "their predictions are less sure than the others."
         )
+    for name, values in sorted(tuple(each.values()) for each in texts[0].as_py() or ()):
+        numbers = [number for number in map(parse_number, values) if number]
+        if len(numbers) > len(values) / 2 and not all(each.is_bare_whole for each in numbers):
+            notify(
+                f"{name} is text such as {quote_text(values[0][:40])}, so it is not added up and "
+                "gives no feature. Cast it to a number in a SELECT."
+            )
     frame = to_frame(rows.flatten(), Schema("examples", schema[0].as_py()))
     unread = {CUTOFF, TARGET, IS_QUERY, *map(fold, [key, *(options.exclude or ())])}
     listed = {*map(fold, options.features or ())}

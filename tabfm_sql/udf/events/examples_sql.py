@@ -10,12 +10,11 @@ from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import Options
 from tabfm_sql.udf.context_sql import schema_of
 from tabfm_sql.udf.events.arguments import CUTOFF, IS_QUERY, TARGET, Arguments, EventTable
-from tabfm_sql.udf.events.features_sql import ENTITY, PERIOD, TIME, FeaturesSql
+from tabfm_sql.udf.events.features_sql import ENTITY, PERIOD, STEP, TIME, FeaturesSql
 from tabfm_sql.udf.events.periods import AS_OF, LONG, LONGEST
 from tabfm_sql.udf.events.target import target_sql
 
 REVIEWED_ENTITIES = 1000
-_STEP = "__tabfm_step"
 
 
 @dataclass(frozen=True)
@@ -30,24 +29,35 @@ class ExamplesSql:
             FeaturesSql(table, f"__tabfm_events_{at}", given.key, given.periods)
             for at, table in enumerate(given.tables)
         ]
+        entities = _having(given.entities, given.key)
+        # Placed events are read by aggregates alone, so DuckDB streams them to all of those at once.
         ctes = [
             f"""__tabfm_entities AS MATERIALIZED (
-                SELECT *, row_number() OVER () AS {ENTITY} FROM {_having(given.entities, given.key)}
+                SELECT *, row_number() OVER () AS {ENTITY} FROM {entities}
             )""",
+            f"__tabfm_checked AS MATERIALIZED ({self._check()})",
             *(f"{each.rows}_read AS MATERIALIZED ({self._read(each.table)})" for each in features),
-            f"__tabfm_history AS MATERIALIZED ({self._history(features)})",
-            *(f"{each.rows} AS NOT MATERIALIZED ({self._placed(each)})" for each in features),
+            f"__tabfm_spans AS MATERIALIZED ({self._spans(features)})",
+            f"__tabfm_clock AS MATERIALIZED ({self._clock()})",
+            f"""__tabfm_keys AS MATERIALIZED (
+                SELECT {quote_name(given.key)} AS __tabfm_key, {ENTITY}, __tabfm_clock.*
+                FROM __tabfm_entities, __tabfm_clock
+            )""",
+            *(f"{each.rows} AS MATERIALIZED ({self._placed(each)})" for each in features),
+            self._outcomes(features[0]),
+            *(each.period_ctes for each in features),
+            f"__tabfm_history AS MATERIALIZED ({self._history()})",
             f"__tabfm_cutoffs AS MATERIALIZED ({self._cutoffs(features)})",
-            *(each.ctes for each in features),
+            *(each.cutoff_ctes for each in features),
             f"__tabfm_examples AS MATERIALIZED ({self._joined(features)})",
-            f"__tabfm_reviewed AS MATERIALIZED ({self._review()})",
+            f"__tabfm_reviewed AS MATERIALIZED ({self._review(features)})",
         ]
         return ",\n".join(ctes)
 
     @property
     def examples(self) -> str:
         excluded = map(quote_name, {*map(fold, self.arguments.options.exclude or ())})
-        return self._select(sorted(excluded), "true", f"ORDER BY {_STEP} DESC, {ENTITY} ASC")
+        return self._select(sorted(excluded), "true", f"ORDER BY {STEP} DESC, {ENTITY} ASC")
 
     @property
     def context(self) -> str:
@@ -74,7 +84,7 @@ class ExamplesSql:
 
     def _select(self, left_out: list[str], condition: str, order: str = "") -> str:
         return f"""(
-            SELECT * EXCLUDE ({", ".join([ENTITY, _STEP, *left_out])}) FROM __tabfm_examples
+            SELECT * EXCLUDE ({", ".join([ENTITY, STEP, *left_out])}) FROM __tabfm_examples
             WHERE {condition} AND (FROM __tabfm_reviewed) {order}
         )"""
 
@@ -90,7 +100,7 @@ class ExamplesSql:
     def _read(self, table: EventTable) -> str:
         """The events before as_of, with their times as the session's clock shows them."""
         time = f"tabfm_time(replace_type({quote_name(table.time_col)}, NULL, NULL::VARCHAR))"
-        tests = [f"isfinite({TIME})"]
+        tests = ["(FROM __tabfm_checked) > 0", f"isfinite({TIME})"]
         if self._as_of:  # these two differ in the hour that comes twice when clocks go back
             tests += [f"{time} < {self._as_of}", f"{TIME} < {self._as_of}::TIMESTAMP"]
         return f"""
@@ -98,57 +108,77 @@ class ExamplesSql:
             FROM {_having(table.sql, self.arguments.key, table.time_col)}
             WHERE {" AND ".join(tests)}"""
 
-    def _history(self, features: list[FeaturesSql]) -> str:
-        """One row: as_of, and the number of past cutoffs. The UDF refuses what cannot be read."""
+    def _check(self) -> str:
+        """One row, with the number of cutoffs that is wanted, unless a relation is refused."""
         given, key = self.arguments, quote_name(self.arguments.key)
-        spans = ", ".join(
-            f"(SELECT {{first: min({TIME}), last: max({TIME})}} FROM {each.rows}_read)"
-            for each in features
-        )
-        end = "list_max([each.last FOR each IN spans])"
-        # Times that are dates stand for their whole days.
-        tick = f"if({end} = date_trunc('day', {end}), INTERVAL 1 DAY, INTERVAL 1 MICROSECOND)"
-        as_of = self._as_of or f"{end} + {tick if given.periods.is_whole_days else 'to_microseconds(1)'}"
-        start = "spans[1].first"
-        start = f"date_trunc('day', {start})" if given.periods.is_whole_days else start
         schemas = ", ".join(map(schema_of, [given.entities, *(t.sql for t in given.tables)]))
+        repeated = f"SELECT {key} FROM __tabfm_entities GROUP BY {key} HAVING count(*) > 1"
         return f"""
-            SELECT {AS_OF}, tabfm_value(tabfm_count_cutoffs({self._described}, [{schemas}], {{
-                as_of: {AS_OF}::VARCHAR,
-                first: spans[1].first::VARCHAR,
-                last: spans[1].last::VARCHAR,
-                periods: {given.periods.period_of(f"({start} - INTERVAL 1 MICROSECOND)")},
-                is_stale: spans[1].last < {given.periods.cutoff("1")} + {given.periods.span()} / 2,
-                entities: (SELECT count(*) FROM __tabfm_entities),
-                repeated: (
-                    SELECT min(key) FROM (
-                        SELECT {key}::VARCHAR AS key FROM __tabfm_entities
-                        GROUP BY {key} HAVING count(*) > 1
-                    )
-                )
-            }})) AS __tabfm_steps
-            FROM (SELECT spans, ({as_of})::TIMESTAMP AS {AS_OF} FROM (SELECT [{spans}] AS spans))"""
+            SELECT tabfm_value(tabfm_check_relations(
+                {self._described}, [{schemas}], (SELECT count(*) FROM __tabfm_entities),
+                (SELECT min({key}::VARCHAR) FROM ({repeated}))
+            )) AS __tabfm_wanted"""
+
+    def _spans(self, features: list[FeaturesSql]) -> str:
+        span = f"{{first: min({TIME}), last: max({TIME}), events: count(*)}}"
+        return f"SELECT [{', '.join(f'(SELECT {span} FROM {f.rows}_read)' for f in features)}] spans"
+
+    def _clock(self) -> str:
+        """One row, with as_of. By default that is just after the last event, or after its date."""
+        end, tick = "list_max([each.last FOR each IN spans])", "INTERVAL 1 MICROSECOND"
+        if self.arguments.periods.is_whole_days:
+            tick = f"if({end} = date_trunc('day', {end}), INTERVAL 1 DAY, {tick})"
+        as_of = self._as_of or f"(SELECT {end} + {tick} FROM __tabfm_spans)"
+        return f"SELECT {as_of}::TIMESTAMP AS {AS_OF}, __tabfm_wanted FROM __tabfm_checked"
+
+    def _history(self) -> str:
+        """One row, with as_of and the number of past cutoffs, unless the history is too short."""
+        periods = self.arguments.periods
+        start = "date_trunc('day', span.first)" if periods.is_whole_days else "span.first"
+        return f"""
+            SELECT {AS_OF}, least(__tabfm_wanted, tabfm_value(tabfm_check_history(
+                {self._described},
+                {{
+                    as_of: {AS_OF}::VARCHAR, first: span.first::VARCHAR, last: span.last::VARCHAR,
+                    periods: {periods.period_of(f"({start} - INTERVAL 1 MICROSECOND)")},
+                    usual_gap: epoch(span.last - span.first) / span.events,
+                    last_gap: epoch({AS_OF} - span.last),
+                    is_future: {AS_OF} > now() + INTERVAL 1 DAY
+                }}
+            ))) AS __tabfm_steps
+            FROM __tabfm_clock, (SELECT spans[1] AS span FROM __tabfm_spans)"""
 
     def _placed(self, features: FeaturesSql) -> str:
         """Events with their entity and period. Those before every window share one period."""
-        key = quote_name(self.arguments.key)
-        period = f"least({self.arguments.periods.period_of(TIME)}, __tabfm_steps + {LONGEST})"
+        period = f"least({self.arguments.periods.period_of(TIME)}, __tabfm_wanted + {LONGEST})"
         return f"""
-            SELECT * EXCLUDE (__tabfm_key), {period} AS {PERIOD}
-            FROM {features.rows}_read JOIN (
-                SELECT {key} AS __tabfm_key, {ENTITY}, __tabfm_history.*
-                FROM __tabfm_entities, __tabfm_history
-            ) ON {key} = __tabfm_key"""
+            SELECT * EXCLUDE (__tabfm_key, __tabfm_wanted), {period} AS {PERIOD}
+            FROM {features.rows}_read
+            JOIN __tabfm_keys ON {quote_name(self.arguments.key)} = __tabfm_key"""
+
+    def _outcomes(self, first: FeaturesSql) -> str:
+        """Defines the target of each entity's periods that have events, and that of the others."""
+        periods, target = self.arguments.periods, target_sql(self.arguments.target, TIME)
+        name = quote_name(first.table.name)
+        # A month after 28 February ends before the next cutoff, if that is on 31 March.
+        window_end = f"{periods.cutoff(f'{PERIOD} + 1')} + {periods.span()}"
+        return f"""
+            __tabfm_outcomes(entity, step, found, is_found) AS MATERIALIZED (
+                SELECT {ENTITY}, {PERIOD}, {target}, true
+                FROM {first.rows} AS {name} WHERE {TIME} < {window_end} GROUP BY {ENTITY}, {PERIOD}
+            ),
+            __tabfm_no_events(of_none) AS (
+                SELECT {target} FROM {first.rows} AS {name} WHERE false
+            )"""
 
     def _cutoffs(self, features: list[FeaturesSql]) -> str:
         """Each entity at as_of and at the cutoffs after its first event, with its past targets."""
         given, periods, first = self.arguments, self.arguments.periods, features[0]
-        target, name = target_sql(given.target, TIME), quote_name(first.table.name)
         label = "outcome"
         if given.options.task != CLASSIFICATION:  # so that no later call takes counts for codes
             label = "tabfm_by_label(outcome, outcome, outcome::DOUBLE, outcome::DOUBLE)"
         oldest = " UNION ALL ".join(
-            f"SELECT {ENTITY} AS entity, max({PERIOD}) AS period FROM {each.rows} GROUP BY ALL"
+            f"SELECT entity, period FROM {each.rows}_periods"
             for each in features
         )
         means = ", ".join(
@@ -156,8 +186,6 @@ class ExamplesSql:
                 AS {quote_name(f"{first.table.name}.target.mean_{periods.name(count)}")}"""
             for count in (LONG, LONGEST)
         )
-        # A month after 28 February ends before the next cutoff, if that is on 31 March.
-        window_end = f"{periods.cutoff(f'{PERIOD} + 1')} + {periods.span()}"
         return f"""
             SELECT entity, step, {periods.cutoff("step")} AS cutoff,
                 lead({label}) OVER backwards AS target,
@@ -172,31 +200,27 @@ class ExamplesSql:
                     FROM ({oldest} UNION ALL SELECT {ENTITY}, NULL FROM __tabfm_entities)
                     GROUP BY entity
                 )
-                LEFT JOIN (
-                    SELECT {ENTITY}, {PERIOD}, {target}, true
-                    FROM {first.rows} AS {name} WHERE {TIME} < {window_end}
-                    GROUP BY {ENTITY}, {PERIOD}
-                ) windows(entity, step, found, is_found) USING (entity, step),
-                (SELECT {target} FROM {first.rows} AS {name} WHERE false) no_events(of_none)
+                LEFT JOIN __tabfm_outcomes USING (entity, step), __tabfm_no_events
             ), __tabfm_history
             WINDOW backwards AS (PARTITION BY entity ORDER BY step DESC)
             QUALIFY step <= __tabfm_steps"""
 
     def _joined(self, features: list[FeaturesSql]) -> str:
-        joins = " ".join(f"JOIN {each.rows}_features USING ({ENTITY}, {_STEP})" for each in features)
+        joins = " ".join(f"JOIN {each.rows}_features USING ({ENTITY}, {STEP})" for each in features)
         return f"""
             SELECT COLUMNS(lambda c: NOT contains(c, '.__tabfm_anchor'))
             FROM __tabfm_entities JOIN (
-                SELECT entity AS {ENTITY}, step AS {_STEP}, cutoff AS {CUTOFF}, target AS {TARGET},
+                SELECT entity AS {ENTITY}, step AS {STEP}, cutoff AS {CUTOFF}, target AS {TARGET},
                     step = 0 AS {IS_QUERY}, * EXCLUDE (entity, step, cutoff, target)
                 FROM __tabfm_cutoffs
             ) USING ({ENTITY}) {joins}"""
 
-    def _review(self) -> str:
+    def _review(self, features: list[FeaturesSql]) -> str:
         """One row, true, once a UDF has seen the examples' counts and some entities' rows."""
         given, key = self.arguments, quote_name(self.arguments.key)
         prefixes = "|".join(table.name for table in given.tables)
         recencies = ", ".join(quote_name(f"{table.name}.recency_days") for table in given.tables)
+        unread = " UNION ALL ".join(each.unread_texts for each in features)
         rows = f"""(
             SELECT COLUMNS(lambda c: NOT starts_with(c, '__tabfm_') AND (
                 NOT regexp_matches(c, '^({prefixes})[.]')
@@ -204,7 +228,7 @@ class ExamplesSql:
             ))
             FROM __tabfm_examples
             WHERE {ENTITY} IN (
-                SELECT {ENTITY} FROM __tabfm_examples WHERE {_STEP} = 1
+                SELECT {ENTITY} FROM __tabfm_examples WHERE {STEP} = 1
                 ORDER BY hash({key}) LIMIT {REVIEWED_ENTITIES}
             )
         )"""
@@ -216,6 +240,7 @@ class ExamplesSql:
                     labelled: count({TARGET}),
                     without_events: count(*) FILTER (coalesce({recencies}) IS NULL)
                 }},
+                (SELECT list({{name: name, values: commonest}}) FROM ({unread})),
                 {schema_of(rows)},
                 (SELECT list(tabfm_row(struct_pack(*COLUMNS(*)))) FROM {rows})
             ))

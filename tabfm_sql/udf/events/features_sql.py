@@ -14,7 +14,7 @@ from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.udf.events.arguments import EventTable
 from tabfm_sql.udf.events.periods import AS_OF, DAY, LONG, Periods, Window
 
-ENTITY, TIME, PERIOD = "__tabfm_entity", "__tabfm_time", "__tabfm_period"
+ENTITY, TIME, PERIOD, STEP = (f"__tabfm_{name}" for name in ("entity", "time", "period", "step"))
 # The most values of a text column that get a share, and how many of its events they must cover.
 MAX_CATEGORIES, MIN_COVERED = 12, 0.25
 
@@ -26,7 +26,7 @@ _EVER = Window("", "true")
 
 @dataclass(frozen=True)
 class FeaturesSql:
-    """It reads `rows`, which has the events with ENTITY, TIME and PERIOD, and __tabfm_cutoffs."""
+    """It reads `rows`, which has the events with ENTITY, TIME and PERIOD."""
 
     table: EventTable
     rows: str
@@ -34,15 +34,27 @@ class FeaturesSql:
     periods: Periods
 
     @property
-    def ctes(self) -> str:
+    def period_ctes(self) -> str:
         rows = self.rows
         return f"""
             {rows}_typed AS NOT MATERIALIZED ({self._typed()}),
             {rows}_periods AS MATERIALIZED ({self._by_period()}),
-            {rows}_totals AS MATERIALIZED ({self._by_cutoff()}),
             {rows}_counts AS MATERIALIZED ({self._category_counts()}),
-            {rows}_categories AS MATERIALIZED ({self._categories()}),
-            {rows}_features AS ({self._features()})"""
+            {rows}_categories AS MATERIALIZED ({self._categories()})"""
+
+    @property
+    def cutoff_ctes(self) -> str:
+        """These read __tabfm_cutoffs."""
+        return f"""
+            {self.rows}_totals AS ({self._by_cutoff()}),
+            {self.rows}_features AS ({self._features()})"""
+
+    @property
+    def unread_texts(self) -> str:
+        """Each text column that gives no feature, with its commonest values."""
+        return f"""
+            SELECT '{self.table.name}.' || name[{len(_CELL) + 1}:-{len(".text") + 1}] AS name, commonest
+            FROM {self.rows}_categories WHERE NOT is_read"""
 
     def _typed(self) -> str:
         """The two anchors keep each set of COLUMNS from being empty."""
@@ -54,6 +66,7 @@ class FeaturesSql:
         return f"""
             SELECT entity, time, period, {self.periods.is_late("time", "period")} AS is_late,
                 (epoch_us({AS_OF}) - epoch_us(time) - 1) // {DAY} AS day,
+                epoch_us(time)::HUGEINT * {2**32} + (hash(cells) >> 32) AS place,
                 unnest(cells, recursive := true, keep_parent_names := true)
             FROM (
                 SELECT entity, time, period, {AS_OF},
@@ -69,19 +82,29 @@ class FeaturesSql:
             )"""
 
     def _by_period(self) -> str:
+        """Of events at the same moment, their content says which is the last.
+
+        The days are counted apart, since DISTINCT would have every column held for a second pass.
+        """
         return f"""
-            SELECT entity, period, is_late, count(*) AS events, count(DISTINCT day) AS days,
-                min(time) AS first_time, max(time) AS last_time,
-                {{
-                    count: count({_NUMBERS}), sum: sum(tabfm_exact({_NUMBERS})),
-                    min: min({_NUMBERS}), max: max({_NUMBERS})
-                }} AS '\\0'
-            FROM {self.rows}_typed GROUP BY entity, period, is_late"""
+            FROM (
+                SELECT entity, period, is_late, count(*) AS events,
+                    min(time) AS first_time, max(time) AS last_time,
+                    arg_max({_TEXTS}, place) AS '\\0',
+                    {{
+                        count: count({_NUMBERS}), sum: sum(tabfm_exact({_NUMBERS})),
+                        min: min({_NUMBERS}), max: max({_NUMBERS}), last: arg_max({_NUMBERS}, place)
+                    }} AS '\\0'
+                FROM {self.rows}_typed GROUP BY entity, period, is_late
+            ) JOIN (
+                SELECT entity, period, is_late, count(DISTINCT day) AS days
+                FROM {self.rows}_typed GROUP BY entity, period, is_late
+            ) USING (entity, period, is_late)"""
 
     def _by_cutoff(self) -> str:
         named = (f"{sql} AS {self._name(name)}" for name, sql in self._aggregates().items())
         return f"""
-            SELECT entity, step, max(last_time) AS last_time, {", ".join(named)}
+            SELECT entity, step, {", ".join(named)}, arg_max({_TEXTS}, last_time) AS '\\0'
             FROM {self._before_each_cutoff(f"{self.rows}_periods", "LEFT")}
             GROUP BY entity, step, cutoff"""
 
@@ -120,34 +143,40 @@ class FeaturesSql:
             f"{_EACH}.mean_trend": f"{mean(last)} - {mean(_EVER)}",
             f"{_EACH}.min": f"min({low})",
             f"{_EACH}.max": f"max({high})",
+            f"{_EACH}.last": f"arg_max({_NUMBERS}['last'], last_time)",
         }
 
     def _category_counts(self) -> str:
+        """Grouped before the UNPIVOT too, which by itself would have the events held for it."""
         return f"""
-            SELECT entity, period, name, value, count(*) AS events
-            FROM (SELECT entity, period, {_TEXTS} FROM {self.rows}_typed)
+            SELECT entity, period, name, value, sum(events)::BIGINT AS events
+            FROM (
+                SELECT entity, period, {_TEXTS}, count(*) AS events
+                FROM {self.rows}_typed GROUP BY ALL
+            )
             UNPIVOT (value FOR name IN ({_TEXTS}))
             GROUP BY ALL"""
 
     def _categories(self) -> str:
-        """The commonest values of each text column, unless even those are rare, as remarks are."""
+        """The commonest values of each text column. It is not read if even those are rare."""
         return f"""
-            SELECT name, unnest(commonest).value AS value
+            SELECT name, [each.value FOR each IN commonest] AS commonest,
+                -list_sum([each.fewer FOR each IN commonest]) >= {MIN_COVERED} * total AS is_read
             FROM (
                 SELECT name, sum(events) AS total,
                     min({{fewer: -events, value: value}}, {MAX_CATEGORIES}) AS commonest
                 FROM (SELECT name, value, sum(events) AS events FROM {self.rows}_counts GROUP BY ALL)
                 GROUP BY name
-            )
-            WHERE -list_sum([each.fewer FOR each IN commonest]) >= {MIN_COVERED} * total"""
+            )"""
 
     def _shares(self) -> str:
         """For each entity and cutoff, a MAP from each text column to the shares of its values."""
         last = self.periods.last(1)
         counts = f"""(
-            SELECT entity, period, name, kept.value, sum(events)::BIGINT AS events
-            FROM {self.rows}_counts LEFT JOIN {self.rows}_categories kept USING (name, value)
-            WHERE name IN (SELECT name FROM {self.rows}_categories) GROUP BY ALL
+            SELECT entity, period, name, if(value IN commonest, value, NULL) AS value,
+                sum(events)::BIGINT AS events
+            FROM {self.rows}_counts JOIN {self.rows}_categories USING (name)
+            WHERE is_read GROUP BY ALL
         )"""
 
         def shares(events: str) -> str:
@@ -170,22 +199,13 @@ class FeaturesSql:
             GROUP BY entity, step"""
 
     def _features(self) -> str:
-        """Of events at the same moment, the last value is the greatest."""
-        rows, shares = self.rows, f"shares[alias({_TEXTS})]"
+        shares, last = f"shares[alias({_TEXTS})]", self.periods.last(1)
         return f"""
-            SELECT entity AS {ENTITY}, step AS __tabfm_step, COLUMNS('^{self.table.name}[.]'),
-                {_NUMBERS} AS {self._name(_EACH + ".last")},
-                if({shares}.ever IS NULL, NULL, {_TEXTS}) AS {self._name(_EACH + ".last")},
-                {shares}.ever AS {self._name(_EACH + ".shares")},
-                {shares}.late AS {self._name(_EACH + ".shares" + self.periods.last(1).suffix)}
-            FROM {rows}_totals
-            LEFT JOIN (
-                SELECT entity, time AS last_time, max(COLUMNS('(?s)^{_CELL}.*')) AS '\\0'
-                FROM {rows}_typed
-                SEMI JOIN (SELECT entity, last_time AS time FROM {rows}_totals) USING (entity, time)
-                GROUP BY entity, time
-            ) USING (entity, last_time)
-            LEFT JOIN ({self._shares()}) USING (entity, step)"""
+            SELECT entity AS {ENTITY}, step AS {STEP}, COLUMNS('^{self.table.name}[.]'),
+                if({shares}.ever IS NULL, NULL, {_TEXTS}) AS {self._name(f"{_EACH}.last")},
+                {shares}.ever AS {self._name(f"{_EACH}.shares")},
+                {shares}.late AS {self._name(f"{_EACH}.shares{last.suffix}")}
+            FROM {self.rows}_totals LEFT JOIN ({self._shares()}) USING (entity, step)"""
 
     def _before_each_cutoff(self, periods: str, join: str = "") -> str:
         return f"""(
