@@ -29,7 +29,9 @@ _KEY_KINDS = {
 _TIME_TYPE = r"DATE|TIMESTAMP(TZ)?(_N?M?S)?( WITH TIME ZONE)?"
 
 
-def check_relations(described: pa.Array, schemas: pa.Array, count: pa.Array, repeated: pa.Array) -> int:
+def check_relations(
+    described: pa.Array, schemas: pa.Array, count: pa.Array, repeated: pa.Array
+) -> int:
     """Returns how many cutoffs suit that ``count`` of entities."""
     time_cols, options = _read(described)
     of_entities, *of_events = schemas[0].as_py()
@@ -71,7 +73,9 @@ def check_history(described: pa.Array, history: pa.Array) -> int:
     return int(found["periods"] - 1)
 
 
-def review(described: pa.Array, counts: pa.Array, texts: pa.Array, schema: pa.Array, rows: pa.Array) -> bool:
+def review(
+    described: pa.Array, counts: pa.Array, texts: pa.Array, schema: pa.Array, rows: pa.Array
+) -> bool:
     """``texts`` are the unread text columns, and ``rows`` all the examples of some entities."""
     time_cols, options = _read(described)
     examples, labelled, without_events = counts[0].as_py().values()
@@ -154,7 +158,9 @@ def _check_events(events: Schema, entities: Schema, key: str, time_col: str) -> 
 
 def _type_of(schema: Schema, name: str, option: str) -> str:
     if name not in schema:
-        way_out = "give a list with a name for each" if option == "time_col" else "rename it with AS"
+        way_out = (
+            "give a list with a name for each" if option == "time_col" else "rename it with AS"
+        )
         raise DataError(
             f"{option} is {quote_text(name)}, which is not a column of the {schema.side}. If the "
             f"tables call it differently, {way_out}. {suggest(name, schema.names)}"

@@ -10,9 +10,11 @@ from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import Options
 from tabfm_sql.udf.context_sql import schema_of
 from tabfm_sql.udf.events.arguments import CUTOFF, IS_QUERY, TARGET, Arguments, EventTable
-from tabfm_sql.udf.events.features_sql import ENTITY, PERIOD, STEP, TIME, FeaturesSql
 from tabfm_sql.udf.events.periods import AS_OF, LONG, LONGEST
+from tabfm_sql.udf.events.shares_sql import shares_sql, text_ctes, unread_texts_sql
+from tabfm_sql.udf.events.table_sql import ANCHOR, ENTITY, PERIOD, STEP, TIME, TableSql
 from tabfm_sql.udf.events.target import target_sql
+from tabfm_sql.udf.events.totals_sql import periods_cte, totals_sql
 
 REVIEWED_ENTITIES = 1000
 
@@ -25,8 +27,8 @@ class ExamplesSql:
     def ctes(self) -> str:
         """Defines what `examples`, `context` and `query` read."""
         given = self.arguments
-        features = [
-            FeaturesSql(table, f"__tabfm_events_{at}", given.key, given.periods)
+        tables = [
+            TableSql(table, f"__tabfm_events_{at}", given.key, given.periods)
             for at, table in enumerate(given.tables)
         ]
         entities = _having(given.entities, given.key)
@@ -36,21 +38,21 @@ class ExamplesSql:
                 SELECT *, row_number() OVER () AS {ENTITY} FROM {entities}
             )""",
             f"__tabfm_checked AS MATERIALIZED ({self._check()})",
-            *(f"{each.rows}_read AS MATERIALIZED ({self._read(each.table)})" for each in features),
-            f"__tabfm_spans AS MATERIALIZED ({self._spans(features)})",
+            *(f"{each.rows}_read AS MATERIALIZED ({self._read(each.table)})" for each in tables),
+            f"__tabfm_spans AS MATERIALIZED ({self._spans(tables)})",
             f"__tabfm_clock AS MATERIALIZED ({self._clock()})",
             f"""__tabfm_keys AS MATERIALIZED (
                 SELECT {quote_name(given.key)} AS __tabfm_key, {ENTITY}, __tabfm_clock.*
                 FROM __tabfm_entities, __tabfm_clock
             )""",
-            *(f"{each.rows} AS MATERIALIZED ({self._placed(each)})" for each in features),
-            self._outcomes(features[0]),
-            *(each.period_ctes for each in features),
+            *(f"{each.rows} AS MATERIALIZED ({self._placed(each)})" for each in tables),
+            self._outcomes(tables[0]),
+            *map(periods_cte, tables),
+            *map(text_ctes, tables),
             f"__tabfm_history AS MATERIALIZED ({self._history()})",
-            f"__tabfm_cutoffs AS MATERIALIZED ({self._cutoffs(features)})",
-            *(each.cutoff_ctes for each in features),
-            f"__tabfm_examples AS MATERIALIZED ({self._joined(features)})",
-            f"__tabfm_reviewed AS MATERIALIZED ({self._review(features)})",
+            f"__tabfm_cutoffs AS MATERIALIZED ({self._cutoffs(tables)})",
+            f"__tabfm_examples AS MATERIALIZED ({self._joined(tables)})",
+            f"__tabfm_reviewed AS MATERIALIZED ({self._review(tables)})",
         ]
         return ",\n".join(ctes)
 
@@ -119,9 +121,9 @@ class ExamplesSql:
                 (SELECT min({key}::VARCHAR) FROM ({repeated}))
             )) AS __tabfm_wanted"""
 
-    def _spans(self, features: list[FeaturesSql]) -> str:
+    def _spans(self, tables: list[TableSql]) -> str:
         span = f"{{first: min({TIME}), last: max({TIME}), events: count(*)}}"
-        return f"SELECT [{', '.join(f'(SELECT {span} FROM {f.rows}_read)' for f in features)}] spans"
+        return f"SELECT [{', '.join(f'(SELECT {span} FROM {f.rows}_read)' for f in tables)}] spans"
 
     def _clock(self) -> str:
         """One row, with as_of. By default that is just after the last event, or after its date."""
@@ -148,15 +150,15 @@ class ExamplesSql:
             ))) AS __tabfm_steps
             FROM __tabfm_clock, (SELECT spans[1] AS span FROM __tabfm_spans)"""
 
-    def _placed(self, features: FeaturesSql) -> str:
+    def _placed(self, table: TableSql) -> str:
         """Events with their entity and period. Those before every window share one period."""
         period = f"least({self.arguments.periods.period_of(TIME)}, __tabfm_wanted + {LONGEST})"
         return f"""
             SELECT * EXCLUDE (__tabfm_key, __tabfm_wanted), {period} AS {PERIOD}
-            FROM {features.rows}_read
+            FROM {table.rows}_read
             JOIN __tabfm_keys ON {quote_name(self.arguments.key)} = __tabfm_key"""
 
-    def _outcomes(self, first: FeaturesSql) -> str:
+    def _outcomes(self, first: TableSql) -> str:
         """Defines the target of each entity's periods that have events, and that of the others."""
         periods, target = self.arguments.periods, target_sql(self.arguments.target, TIME)
         name = quote_name(first.table.name)
@@ -171,15 +173,14 @@ class ExamplesSql:
                 SELECT {target} FROM {first.rows} AS {name} WHERE false
             )"""
 
-    def _cutoffs(self, features: list[FeaturesSql]) -> str:
+    def _cutoffs(self, tables: list[TableSql]) -> str:
         """Each entity at as_of and at the cutoffs after its first event, with its past targets."""
-        given, periods, first = self.arguments, self.arguments.periods, features[0]
+        given, periods, first = self.arguments, self.arguments.periods, tables[0]
         label = "outcome"
         if given.options.task != CLASSIFICATION:  # so that no later call takes counts for codes
             label = "tabfm_by_label(outcome, outcome, outcome::DOUBLE, outcome::DOUBLE)"
         oldest = " UNION ALL ".join(
-            f"SELECT entity, period FROM {each.rows}_periods"
-            for each in features
+            f"SELECT entity, period FROM {each.rows}_periods" for each in tables
         )
         means = ", ".join(
             f"""avg(past) OVER (backwards ROWS {count - 1} PRECEDING)
@@ -205,22 +206,26 @@ class ExamplesSql:
             WINDOW backwards AS (PARTITION BY entity ORDER BY step DESC)
             QUALIFY step <= __tabfm_steps"""
 
-    def _joined(self, features: list[FeaturesSql]) -> str:
-        joins = " ".join(f"JOIN {each.rows}_features USING ({ENTITY}, {STEP})" for each in features)
+    def _joined(self, tables: list[TableSql]) -> str:
+        joins = " ".join(
+            f"JOIN ({part(each)}) USING ({ENTITY}, {STEP})"
+            for each in tables
+            for part in (totals_sql, shares_sql)
+        )
         return f"""
-            SELECT COLUMNS(lambda c: NOT contains(c, '.__tabfm_anchor'))
+            SELECT COLUMNS(lambda c: NOT contains(c, '.{ANCHOR}'))
             FROM __tabfm_entities JOIN (
                 SELECT entity AS {ENTITY}, step AS {STEP}, cutoff AS {CUTOFF}, target AS {TARGET},
                     step = 0 AS {IS_QUERY}, * EXCLUDE (entity, step, cutoff, target)
                 FROM __tabfm_cutoffs
             ) USING ({ENTITY}) {joins}"""
 
-    def _review(self, features: list[FeaturesSql]) -> str:
+    def _review(self, tables: list[TableSql]) -> str:
         """One row, true, once a UDF has seen the examples' counts and some entities' rows."""
         given, key = self.arguments, quote_name(self.arguments.key)
         prefixes = "|".join(table.name for table in given.tables)
         recencies = ", ".join(quote_name(f"{table.name}.recency_days") for table in given.tables)
-        unread = " UNION ALL ".join(each.unread_texts for each in features)
+        unread = " UNION ALL ".join(map(unread_texts_sql, tables))
         rows = f"""(
             SELECT COLUMNS(lambda c: NOT starts_with(c, '__tabfm_') AND (
                 NOT regexp_matches(c, '^({prefixes})[.]')
