@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tabfm_sql.data.arrays import Floats
 from tabfm_sql.data.inputs import Inputs
 from tabfm_sql.data.target import Prediction, Target
+from tabfm_sql.models.auto.interactions import Interactions
 from tabfm_sql.models.base import Predictor
 from tabfm_sql.models.classical.trees import REPEATABLE, stop_if_cancelled
 from tabfm_sql.models.cross_validation import MANY_CLASSES, Candidate, CrossValidation
@@ -25,6 +27,7 @@ MAX_ROUNDS, MAX_TREES, PATIENCE = 1000, 2400, 25
 # A round grows a tree for each class. So from this many, trees are first tried on one fold, and go
 # no further if their error there is this many times another candidate's.
 RACED_CLASSES, OUTRUN = 8, 1.25
+SCOUTING_TREES = 30
 THREADED_CELLS = 10**6  # under this, threads spend longer waiting for each other than they save
 
 
@@ -33,7 +36,7 @@ def _keeps_to_one_core(rows: int, width: int) -> bool:
 
 
 def _settings(rows: int, width: int, outputs: int, randomised: bool) -> dict[str, Any]:
-    """Random thresholds average to a smoother function."""
+    """Random thresholds average to a smoother function, and cost little on many columns."""
     is_large = rows > BAGGED_ROWS
     rate = 0.1 if randomised or is_large else 0.05
     return REPEATABLE | {
@@ -60,24 +63,25 @@ def try_trees(cv: CrossValidation, rivals: Collection[Candidate]) -> dict[str, C
     kinds = {"boosted trees": False}
     if RANDOMISED_ROWS < len(cv.data) <= BAGGED_ROWS:
         kinds["randomised trees"] = True
-    read = Native(cv.data.inputs)
 
     def grow(randomised: bool) -> Candidate | None:
         if cv.data.target.outputs >= RACED_CLASSES and len(cv.scored) > 1:
             first = cv.first_fold()
             best = min(first.error(each.held_out[: len(first.rows)]) for each in rivals)
-            if first.error(_grow(first, read, randomised).held_out) > OUTRUN * best:
+            if first.error(grow_trees(first, randomised).held_out) > OUTRUN * best:
                 return None
-        return _grow(cv, read, randomised)
+        return grow_trees(cv, randomised)
 
-    has_room = _keeps_to_one_core(len(cv.data), len(read.is_category))
+    has_room = _keeps_to_one_core(len(cv.data), cv.data.inputs.width)
     has_room &= os.environ.get("OMP_NUM_THREADS") != "1"
     grown = parallel_map(grow, list(kinds.values()), 2 if has_room else 1)
     return {name: each for name, each in zip(kinds, grown, strict=True) if each}
 
 
-def _grow(cv: CrossValidation, read: Native, randomised: bool) -> Candidate:
-    lightgbm, target = import_lightgbm(), cv.data.target
+def grow_trees(cv: CrossValidation, randomised: bool) -> Candidate:
+    lightgbm, target, read = import_lightgbm(), cv.data.target, Native(cv.data.inputs)
+    if randomised:
+        read = Interactions(cv.data.inputs, _importance(cv, read))
     settings = _settings(len(target), len(read.is_category), target.outputs, randomised) | {
         "seed": cv.seed
     }
@@ -108,6 +112,22 @@ def _grow(cv: CrossValidation, read: Native, randomised: bool) -> Candidate:
         return BoosterAverage([whole.model_to_string()], read, target)
 
     return Candidate(np.vstack(held_out), refit, len(target))
+
+
+def _importance(cv: CrossValidation, read: Native) -> Floats:
+    """Each column's gain in a few trees of the first fold's training rows."""
+    lightgbm, data = import_lightgbm(), cv.data.take(cv.splits[0].train)
+    settings = _settings(len(data), len(read.is_category), data.target.outputs, False)
+    rows = lightgbm.Dataset(
+        read(data.inputs),
+        data.target.scaled(),
+        categorical_feature=read.categories,
+        params=settings,
+    )
+    trees = lightgbm.train(
+        settings | {"seed": cv.seed}, rows, -(-SCOUTING_TREES // settings["num_class"])
+    )
+    return np.asarray(trees.feature_importance("gain"))
 
 
 class BoosterAverage(Predictor):
