@@ -33,6 +33,7 @@ ROWS = """
         if(range % 9 = 0, NULL, sin(range)) AS x, cos(range * 3)::DECIMAL(5, 3) AS z,
         ['red', 'green', 'blue'][1 + range * range % 7 % 3] AS colour,
         if(range % 5 = 0, 1, NULL) AS flag, ['tag' || range % 3, 'tag' || range % 4] AS tags,
+        MAP {colour: sin(range), 'other': 1} AS shares,
         ['late ', 'fine '][1 + (sin(range) > 0)::INT] || 'order ' || range AS remark,
         remark || ' came in a box that was ' || colour AS review,
         if(sin(range) + cos(range * 7) / 2 > 0, 'yes', 'no') AS answer,
@@ -66,11 +67,12 @@ CASES = {
         "linear",
         "answer",
         {
-            "exclude": ["kind", "aisle", "amount", "readings", "review"],
+            "exclude": ["kind", "aisle", "amount", "readings", "review", "shares"],
             "group_by": "customer",
             "explain": True,
         },
     ),
+    "map": ("linear", "answer", {"features": ["shares"]}),
     "intervals": ("linear", "amount", FEW | {"coverage": 0.8, "quantiles": [0.5]}),
     "student": ("auto", "amount", FEW | {"distill": True, "provenance": True}),
 }

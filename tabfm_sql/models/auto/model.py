@@ -31,6 +31,8 @@ from tabfm_sql.runtime.progress import set_stage
 
 LINEAR_ROWS = 50_000
 GAUSSIAN_ROWS = 5000  # past this, the small network does its job at less cost
+# On a large pool of more columns than this, further members of the network cost more than they add.
+WIDE_COLUMNS = 50
 NETWORK_TRUST = 5  # how many times another candidate's weight the network is expected to earn
 # Target encodings carry the signal if they bring the error below this share of that without them.
 # A large pool has rows enough for trees to add to them, unless little of the error is left.
@@ -109,6 +111,8 @@ class Auto(Model):
 
     def _blend(self, options: Options, data: TrainingSet) -> Blend:
         cv, rows = CrossValidation(data, small_seed(options)), len(data)
+        if rows > BAGGED_ROWS and data.inputs.width > WIDE_COLUMNS:
+            options = replace(options, n_ensembles=options.n_ensembles or 1)
         candidates = {self.network.name: _try_model(self.network, cv, options)}
         if rows <= GAUSSIAN_ROWS:
             candidates["gaussian process"] = try_gaussian_process(cv)
