@@ -439,6 +439,17 @@ def test_a_list_of_text_is_the_tags_that_a_row_has(con):
     assert len(result(con, f"{tags} AS c", "if(n % 2 = 0, [], NULL) AS c")) == 30
 
 
+def test_a_map_of_numbers_is_a_column_for_each_key(con):
+    entries = "MAP {city: 1, 'size': k}"
+    spread = "(city = 'lima')::INT AS a, (city = 'oslo')::INT AS b, (city = 'pune')::INT AS c, k"
+    expected = result(con, spread, model="linear")
+    assert accuracy(con, expected) > 0.8 and roles(con, f"{entries} AS c") == {"c": "map"}
+    reordered = "MAP {'unseen': 5, 'size': k, city: 1} AS c"
+    found = result(con, f"{entries} AS c", reordered, model="linear")
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    assert np.isfinite(result(con, f"{entries} AS c", "if(n % 2 = 0, MAP {}, NULL) AS c")).all()
+
+
 def test_ai_features_says_refused_for_a_pool_that_is_divided(con):
     found = roles(con, "[k] AS a, k AS b", max_context=20, support="nearest")
     assert found == {"a": "refused", "b": "number"}

@@ -5,5 +5,6 @@ flags:
 on-run-start: "{{ create_shop() }}"  # stands in for the job that loads a real warehouse
 vars:
   today: '2025-07-01'
+  model: auto
 models:
   +materialized: table
