@@ -27,7 +27,7 @@ def options_table():
     lines = ["| Option | Default | Meaning |", "|---|---|---|"]
     for option in fields(Options):
         takers = [name for name, each in FUNCTIONS.items() if option.name in each.options]
-        only = f" ({', '.join(f'`{name}`' for name in takers)})" if len(takers) < 4 else ""
+        only = f" ({', '.join(f'`{name}`' for name in takers)})" if len(takers) < 5 else ""
         default = "" if option.default is None else f"`{sql_value(option.default)}`"
         lines.append(f"| `{option.name}` | {default} | {option.metadata['meaning']}{only} |")
     return "\n".join(lines)

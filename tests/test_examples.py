@@ -153,7 +153,8 @@ def test_without_as_of_it_is_the_end_of_the_events(con):
 
 def test_a_horizon_of_months_follows_the_calendar(con):
     con.execute("""
-        CREATE TABLE daily AS SELECT 0 AS who, DATE '2024-01-01' + range::INT AS t FROM range(200)""")
+        CREATE TABLE daily AS
+        SELECT 0 AS who, DATE '2024-01-01' + range::INT AS t FROM range(200)""")
     found = rows(con, examples("SELECT 0 AS who", "daily", target="count(*)", horizon="1 month"))
     assert [(f"{row['cutoff']:%m-%d}", row["target"], row["daily.count"]) for row in found] == [
         ("02-29", 29, 59), ("03-31", 30, 90), ("04-30", 30, 120), ("05-31", None, 151),
@@ -175,7 +176,8 @@ def test_counts_and_sums_of_no_events_are_zero_and_other_nulls_get_a_notice(con,
 def test_events_may_join_lookups_and_have_odd_names_and_their_own_time_col(con):
     con.execute("""
         CREATE TABLE kinds AS FROM (VALUES ('a', 2), ('b', 3), ('it''s', 4)) k(kind, "o'k"". \\1");
-        CREATE TABLE "Page views" AS SELECT who AS WHO, t AS "seen ""at", 1 AS period FROM events""")
+        CREATE TABLE "Page views" AS
+        SELECT who AS WHO, t AS "seen ""at", 1 AS period FROM events""")
     events = ["FROM events LEFT JOIN kinds USING (kind)", '"Page views"', "events"]
     made = examples(events=events, time_col=["t", 'seen "at', "T"])
     for row in rows(con, made):

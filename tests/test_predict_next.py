@@ -54,7 +54,8 @@ def test_a_count_is_regressed_and_its_interval_holds_what_came_next(con):
             avg((came BETWEEN predicted_target_lower AND predicted_target_upper)::INT),
             first(map_keys(predicted_target_reasons))
         FROM {call("AI_PREDICT_NEXT", "linear", "customers", "orders", **options)} JOIN (
-            SELECT customer_id, count_if(happened_at::DATE - DATE '2025-07-01' BETWEEN 0 AND 89) came
+            SELECT customer_id,
+                count_if(happened_at::DATE - DATE '2025-07-01' BETWEEN 0 AND 89) AS came
             FROM orders GROUP BY ALL
         ) USING (customer_id)""").fetchall()
     assert explained > 0.5 and 0.75 < covered < 0.95
@@ -100,7 +101,8 @@ def test_the_examples_are_backtested_forward_and_their_features_ranked(con):
 )
 def test_an_entitys_column_that_gives_past_labels_away_is_flagged(con, caplog, value, is_leak):
     entities = f"""
-        SELECT customer_id, {value} AS own FROM orders WHERE happened_at < '2025-07-01' GROUP BY 1"""
+        SELECT customer_id, {value} AS own
+        FROM orders WHERE happened_at < '2025-07-01' GROUP BY 1"""
     con.sql(f"FROM {call('AI_EXAMPLES', entities, 'orders', **CHURN)}").fetchall()
     assert ("exclude := ['own']" in caplog.text) == is_leak
     if is_leak:

@@ -182,7 +182,7 @@ def _maps_names_to_numbers(sql_type: Any, maps: pa.Array) -> bool:
 
 
 def _entries(maps: pa.Array) -> pa.Array:
-    """Each MAP as one string, as for tags. Its entries are sorted, since their order is no part of it."""
+    """Each MAP as one string, as for tags. Entries are sorted, since a MAP has no order."""
     lists = maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))
     keys, numbers = pc.list_flatten(lists).flatten()
     if not len(keys):

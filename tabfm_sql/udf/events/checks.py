@@ -65,8 +65,8 @@ def check_history(described: pa.Array, history: pa.Array) -> int:
     if found["last_gap"] > max(STALE_DAYS * 86_400, STALE_GAPS * found["usual_gap"]):
         notify(
             f"the last event of {first} is at {found['last']}, long before as_of, "
-            f"{found['as_of']}. If later ones are only missing, every entity seems to have stopped: "
-            "set as_of to the end of the complete data."
+            f"{found['as_of']}. If later ones are only missing, every entity seems to have "
+            "stopped: set as_of to the end of the complete data."
         )
     if found["is_future"] and not options.as_of:
         notify(f"the events end in the future, at {found['as_of']}. If that is a stray, set as_of.")

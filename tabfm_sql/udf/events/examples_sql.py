@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from tabfm_sql.data.target import CLASSIFICATION
 from tabfm_sql.names import fold, quote_name, quote_text
@@ -12,7 +14,7 @@ from tabfm_sql.udf.context_sql import schema_of
 from tabfm_sql.udf.events.arguments import CUTOFF, IS_QUERY, TARGET, Arguments, EventTable
 from tabfm_sql.udf.events.periods import AS_OF, LONG, LONGEST
 from tabfm_sql.udf.events.shares_sql import shares_sql, text_ctes, unread_texts_sql
-from tabfm_sql.udf.events.table_sql import ANCHOR, ENTITY, PERIOD, STEP, TIME, TableSql
+from tabfm_sql.udf.events.table_sql import ANCHOR, ENTITY, PERIOD, STEP, TIME, TableSql, delayed
 from tabfm_sql.udf.events.target import target_sql
 from tabfm_sql.udf.events.totals_sql import periods_cte, totals_sql
 
@@ -32,7 +34,7 @@ class ExamplesSql:
             for at, table in enumerate(given.tables)
         ]
         entities = _having(given.entities, given.key)
-        # Placed events are read by aggregates alone, so DuckDB streams them to all of those at once.
+        # Only aggregates read the placed events, so DuckDB streams them to all of those at once.
         ctes = [
             f"""__tabfm_entities AS MATERIALIZED (
                 SELECT *, row_number() OVER () AS {ENTITY} FROM {entities}
@@ -51,7 +53,7 @@ class ExamplesSql:
             *map(text_ctes, tables),
             f"__tabfm_history AS MATERIALIZED ({self._history()})",
             f"__tabfm_cutoffs AS MATERIALIZED ({self._cutoffs(tables)})",
-            f"__tabfm_examples AS MATERIALIZED ({self._joined(tables)})",
+            *_with_features(tables),
             f"__tabfm_reviewed AS MATERIALIZED ({self._review(tables)})",
         ]
         return ",\n".join(ctes)
@@ -206,20 +208,6 @@ class ExamplesSql:
             WINDOW backwards AS (PARTITION BY entity ORDER BY step DESC)
             QUALIFY step <= __tabfm_steps"""
 
-    def _joined(self, tables: list[TableSql]) -> str:
-        joins = " ".join(
-            f"JOIN ({part(each)}) USING ({ENTITY}, {STEP})"
-            for each in tables
-            for part in (totals_sql, shares_sql)
-        )
-        return f"""
-            SELECT COLUMNS(lambda c: NOT contains(c, '.{ANCHOR}'))
-            FROM __tabfm_entities JOIN (
-                SELECT entity AS {ENTITY}, step AS {STEP}, cutoff AS {CUTOFF}, target AS {TARGET},
-                    step = 0 AS {IS_QUERY}, * EXCLUDE (entity, step, cutoff, target)
-                FROM __tabfm_cutoffs
-            ) USING ({ENTITY}) {joins}"""
-
     def _review(self, tables: list[TableSql]) -> str:
         """One row, true, once a UDF has seen the examples' counts and some entities' rows."""
         given, key = self.arguments, quote_name(self.arguments.key)
@@ -257,6 +245,31 @@ class ExamplesSql:
         given = self.arguments
         time_cols = {table.name: table.time_col for table in given.tables}
         return quote_text(json.dumps([time_cols, given.options.given()]))
+
+
+def _with_features(tables: list[TableSql]) -> Iterator[str]:
+    """CTEs that add one group of features after another. The last has the examples."""
+    so_far = "__tabfm_labelled"
+    yield f"""{so_far} AS MATERIALIZED (
+        FROM __tabfm_entities JOIN (
+            SELECT entity AS {ENTITY}, step AS {STEP}, cutoff AS {CUTOFF}, target AS {TARGET},
+                step = 0 AS {IS_QUERY}, * EXCLUDE (entity, step, cutoff, target)
+            FROM __tabfm_cutoffs
+        ) USING ({ENTITY})
+    )"""
+    for at, (table, features_sql) in enumerate(product(tables, (totals_sql, shares_sql))):
+        features, joined = f"__tabfm_features_{at}", f"__tabfm_joined_{at}"
+        yield f"""
+            {features} AS MATERIALIZED (
+                SELECT COLUMNS(lambda c: NOT contains(c, '.{ANCHOR}'))
+                FROM ({features_sql(table, so_far)})
+            ),
+            {joined} AS MATERIALIZED (
+                FROM {delayed(so_far, features)}
+                JOIN {delayed(features, features)} USING ({ENTITY}, {STEP})
+            )"""
+        so_far = joined
+    yield f"__tabfm_examples AS MATERIALIZED (FROM {so_far})"
 
 
 def _having(relation: str, *columns: str) -> str:

@@ -15,6 +15,7 @@ from tabfm_sql.udf.events.table_sql import (
     TEXTS,
     TableSql,
     before_each_cutoff,
+    delayed,
 )
 
 # The most values of a column that get a share, and how many of its events those must cover.
@@ -63,7 +64,7 @@ def text_ctes(table: TableSql) -> str:
         )"""
 
 
-def shares_sql(table: TableSql) -> str:
+def shares_sql(table: TableSql, after: str) -> str:
     """A row for each entity and cutoff."""
     rows, last = table.rows, table.periods.last(1)
     sums = ", ".join(f"'{part}': sum({TEXTS}['{part}'])" for part in (*_SLOTS, "total"))
@@ -79,11 +80,12 @@ def shares_sql(table: TableSql) -> str:
             FROM (
                 SELECT entity, step,
                     {{{sums}, last: arg_min({TEXTS}['last'], period)}} AS {SAME_NAME}
-                FROM {before_each_cutoff(f"{rows}_slots")} GROUP BY entity, step
+                FROM {before_each_cutoff(f"{rows}_slots", after)} GROUP BY entity, step
             ), {rows}_vocabulary
         ) LEFT JOIN (
             SELECT {keys}, {table.named(shares, f"{EACH}.shares{last.suffix}")}
-            FROM (SELECT *, period AS step FROM {rows}_slots), {rows}_vocabulary, __tabfm_history
+            FROM (SELECT *, period AS step FROM {delayed(f"{rows}_slots", after)}),
+                {rows}_vocabulary, __tabfm_history
             WHERE step <= __tabfm_steps
         ) USING ({ENTITY}, {STEP})"""
 

@@ -58,10 +58,19 @@ class TableSql:
         return f"{sql} AS {quote_name(f'{self.table.name}.{feature}')}"
 
 
-def before_each_cutoff(by_period: str) -> str:
+def before_each_cutoff(by_period: str, after: str) -> str:
     """Each entity's cutoffs, each with the rows of ``by_period`` that lie before it."""
     return f"""(
         SELECT c.*, p.* EXCLUDE (entity)
-        FROM (SELECT entity, step, cutoff FROM __tabfm_cutoffs) c
-        LEFT JOIN {by_period} p ON p.entity = c.entity AND p.period >= c.step
+        FROM (SELECT entity, step, cutoff FROM {delayed("__tabfm_cutoffs", after)}) c
+        LEFT JOIN {delayed(by_period, after)} p ON p.entity = c.entity AND p.period >= c.step
     )"""
+
+
+def delayed(cte: str, after: str) -> str:
+    """The rows of ``cte``, once the CTE ``after`` is complete.
+
+    DuckDB would otherwise build all large joins and aggregates at once, and run out of memory
+    where each alone can spill.
+    """
+    return f"(FROM {cte} WHERE (SELECT count(*) FROM {after}) > 0)"

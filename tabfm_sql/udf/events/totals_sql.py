@@ -38,12 +38,12 @@ def periods_cte(table: TableSql) -> str:
         )"""
 
 
-def totals_sql(table: TableSql) -> str:
+def totals_sql(table: TableSql, after: str) -> str:
     """A row for each entity and cutoff."""
     features = (table.named(sql, name) for name, sql in _aggregates(table.periods).items())
     return f"""
         SELECT entity AS {ENTITY}, step AS {STEP}, {", ".join(features)}
-        FROM {before_each_cutoff(f"{table.rows}_periods")} GROUP BY entity, step, cutoff"""
+        FROM {before_each_cutoff(f"{table.rows}_periods", after)} GROUP BY entity, step, cutoff"""
 
 
 def _aggregates(periods: Periods) -> dict[str, str]:
