@@ -259,6 +259,15 @@ class Options:
         "an INTERVAL, or a number of days. Of a forecast: an INTERVAL, or a number of steps",
         refuses_null=True,
     )
+    key: str | None = _option(
+        None, _name, "The column that ties events to their entity", affects_fit=False
+    )
+    target: str | None = _option(
+        None,
+        _text("an aggregate in a string, such as 'sum(amount)'"),
+        "What to predict: an aggregate over an entity's events in the next `horizon`",
+        affects_fit=False,
+    )
     half_life: float | None = _option(
         None,
         _between(1e-9, math.inf, "a positive number of days"),
