@@ -11,3 +11,4 @@ MAX_QUANTILES = 99
 MAX_HORIZON = 10_000  # steps of a forecast
 MAX_CLEANED_COLUMNS = 500  # that AI_IMPUTE and AI_ANOMALIES read
 SAMPLE_ROWS = 20_000  # that they learn a column from, unless max_context says otherwise
+MAX_EVENT_TABLES = 10

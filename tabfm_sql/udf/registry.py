@@ -18,6 +18,8 @@ def _udf_of(function: Function) -> Udf:
         return Udf(function.udf, "dispatch.score", function.columns, is_batch=True)
     if function.shape is Shape.SERIES:
         return Udf(function.udf, "series_stream.run", [function.columns])
+    if function.shape is Shape.EXAMPLES:
+        return Udf(function.udf, "events.checks.review", bool)
     code = "dispatch.listing" if function.shape is Shape.LISTING else "dispatch.table"
     return Udf(function.udf, code, [function.columns])
 
@@ -36,5 +38,7 @@ UDFS = (
     Udf("tabfm_prepare", "dispatch.prepare", int),
     Udf("tabfm_open", "dispatch.open_table", int),
     Udf(PLAIN_UDF, "dispatch.score_plain", PLAIN_COLUMNS, is_batch=True),
-    *map(_udf_of, FUNCTIONS.values()),
+    Udf("tabfm_check_relations", "events.checks.check_relations", int),
+    Udf("tabfm_check_history", "events.checks.check_history", int),
+    *map(_udf_of, {each.udf: each for each in FUNCTIONS.values()}.values()),
 )
