@@ -79,13 +79,6 @@ def test_a_row_does_not_vouch_for_itself_nor_does_its_copy(con):
     assert top == [(4.71, True, True)] * 2
 
 
-def test_the_order_of_rows_and_the_threads_change_nothing(orders):
-    options = {"columns": ["price", "department"], "max_context": 150}
-    orders.execute(f"CREATE TABLE first AS FROM {judge(**options)}; SET threads = 1")
-    backwards = judge("FROM t ORDER BY id DESC", **options)
-    assert_same_rows(orders, f"(FROM {backwards} ORDER BY id)", "first")
-
-
 def test_each_partition_has_its_own_idea_of_normal(con, caplog):
     con.execute("""
         CREATE TABLE t AS SELECT range AS id, ['up', 'down'][1 + range % 2] AS tenant,

@@ -166,10 +166,14 @@ def test_a_partition_learns_only_from_its_own_rows(con):
     assert one(con, "SELECT count(code), bool_and(code = tenant || k) FROM filled") == (100, True)
 
 
-def test_the_order_of_rows_and_the_threads_change_nothing(orders):
-    options = {"columns": ["price", "channel"], "max_context": 150}
-    orders.execute(f"CREATE TABLE first AS FROM {impute(**options)}; SET threads = 1")
-    backwards = impute("FROM gappy ORDER BY id DESC", **options)
+@pytest.mark.parametrize("function", ["AI_IMPUTE", "AI_ANOMALIES"])
+def test_the_order_of_rows_and_the_threads_change_nothing(orders, function, empty_cache):
+    forwards, backwards = (
+        call(function, "auto", source, columns=["price", "channel"], max_context=150)
+        for source in ("gappy", "FROM gappy ORDER BY id DESC")
+    )
+    orders.execute(f"CREATE TABLE first AS FROM {forwards}; SET threads = 1")
+    empty_cache()
     assert_same_rows(orders, f"(FROM {backwards} ORDER BY id)", "first")
 
 
