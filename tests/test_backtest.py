@@ -61,6 +61,19 @@ def test_each_fold_is_the_forecast_that_was_possible_then(con):
     assert row["baseline"]["bias"] == pytest.approx((y[0, 49:63] - actual).mean())
 
 
+def test_no_series_learns_from_another_what_happened_after_the_cut(con):
+    y = weekly_sales(7, 75)
+    y[1:, 70:] = y[4, 66:] = y[5, 40:] = y[6, :64] = np.nan
+    store_daily(con, y=y)
+    rows = backtest(con, folds=1)
+    assert [row["rows"] for row in rows] == [7, 7, 7, 7, 3, 0, 0]
+    assert rows[5]["forecast_status"].startswith("no backtest: it has no values at the times")
+    then = forecast(con, series_by="id", horizon=7, as_of="2024-03-04")
+    points = [point for row in rows for point in row["forecasts"]]
+    assert [point["time"] for point in points] == then["t"][:31]
+    assert [point["predicted"] for point in points] == pytest.approx(then["predicted_y"][:31])
+
+
 def test_a_series_that_is_too_short_has_a_row_that_says_so(con):
     y = weekly_sales(3, 30)
     y[1, :25] = y[2] = np.nan
@@ -69,9 +82,9 @@ def test_a_series_that_is_too_short_has_a_row_that_says_so(con):
     assert [row["mean_absolute_error"] is None for row in rows] == [False, True, True]
     assert [row["forecast_status"][:11] for row in rows] == ["ok", "no backtest", "no forecast"]
     page = text_of(tabfm_sql.report(con, "ridge", "history", **SERIES, **BY_ID).html)
-    assert "1 of 3 series had too few steps to be tested. For id 1: it needs 9 steps" in page
+    assert "1 of 3 series could not be tested. For id 1: it needs 9 steps" in page
     untested = tabfm_sql.report(con, "ridge", "FROM history WHERE id = 1", **SERIES, **BY_ID)
-    assert "1 of 1 series had too few steps" in text_of(untested.html)[:100]
+    assert "1 of 1 series could not be tested" in text_of(untested.html)[:100]
     refused(con, series_call(function="AI_BACKTEST", folds=0), "folds must be")
 
 

@@ -6,6 +6,7 @@ from forecasts import WEEK, forecast, series_call, store_daily, weekly_sales
 from helpers import assert_same_rows, refused
 
 from tabfm_sql.cli.translate import translate
+from tabfm_sql.forecasting import tabular
 
 pytestmark = pytest.mark.usefixtures("quick_models")
 BOUNDED = ("predicted_y_lower", "predicted_y", "predicted_y_upper")
@@ -110,6 +111,32 @@ def test_any_panel_gets_ordered_bounds_whatever_its_order_and_unit(con, seed):
     other = "SELECT id, t, y * 2 ** 40 AS y FROM history ORDER BY hash(id, t)"
     again = matrices(forecast(con, other, "auto", series_by="id"), 3)
     np.testing.assert_allclose(np.divide(again, 2**40), [lower, mean, upper], atol=1e-9)
+
+
+def test_weights_and_intervals_are_tested_only_after_all_that_was_learnt(con, monkeypatch):
+    gaps = []
+
+    class Watched(tabular.Candidates):
+        def __init__(self, model, panel, horizon, options, effort=None):
+            super().__init__(model, panel, horizon, options, effort or 1)
+            steps = [each.times(np.arange(len(each))) for each in panel.series]
+            self.latest = effort and np.concatenate(steps).max()
+
+        def forecast(self, panel, by_calendar):
+            if self.latest:
+                gaps.extend(
+                    each.times(np.array([len(each)])) - self.latest for each in panel.series
+                )
+            return super().forecast(panel, by_calendar)
+
+    monkeypatch.setattr(tabular, "Candidates", Watched)
+    y, price = weekly_sales(14, 120), np.random.default_rng(0).uniform(2, 3, (14, 123))
+    y[:3, 80:] = y[3:6, :105] = np.nan
+    store_daily(con, y=y / price[:, :120], price=price[:, :120])
+    store_daily(con, "plan", price=price)
+    found = forecast(con, model="auto", series_by="id", future="plan")
+    assert len(gaps) > 100 and min(gaps) > 0
+    assert np.isfinite(matrices(found, 3)).all()
 
 
 def test_a_partition_learns_nothing_from_another(con):

@@ -59,6 +59,7 @@ class Candidates:
             prior["lags"] += LAGS_OF_MANY * len(panel) / (len(panel) + MANY_SERIES)
         self._options, self._names = options, list(prior)
         self.prior = np.array([*prior.values()]) / sum(prior.values())
+        panel = panel.of(each for each in panel.series if each.known)
         self._effects = Effects(panel) if len(panel.is_category) else None
         self._lags = LagModel(model, self._plain(panel), horizon, options, effort)
 

@@ -33,6 +33,7 @@ class Effects:
         self._in_logs = bool(not panel.is_signed.any() and np.median(fits[1][1] - fits[0][1]) < 0)
         numbers = (each.number for each in panel.series)
         self._slopes = dict(zip(numbers, fits[self._in_logs][0], strict=True))
+        self._usual_slopes = fits[self._in_logs][0].mean(0)  # for a series that starts later
 
     def removed(self, panel: Panel) -> Panel:
         """As if the covariates had always had their mean values."""
@@ -60,7 +61,7 @@ class Effects:
     def _effect(self, series: Series, horizon: int) -> Floats:
         terms = self._terms(series.covariates[: len(series) + horizon])
         away = filled(terms - mean(terms[: len(series)], 0)) / self._deviations
-        effect = away.clip(-1e3, 1e3) @ self._slopes[series.number]
+        effect = away.clip(-1e3, 1e3) @ self._slopes.get(series.number, self._usual_slopes)
         return np.pad(effect, (0, len(series) + horizon - len(effect)))
 
     def _terms(self, covariates: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tabfm_sql.models.adapters.chronos import SeriesModel
 from tabfm_sql.models.base import Model
 from tabfm_sql.options import FORECAST_COVERAGE, Options
 from tabfm_sql.series.panel import Panel
+from tabfm_sql.series.seasons import find_seasons
 
 
 class Forecast(NamedTuple):
@@ -49,13 +51,19 @@ def forecast(model: Model, panel: Panel, horizon: int, options: Options) -> Fore
 
 
 def folds(panel: Panel, horizon: int, count: int) -> Iterator[Fold]:
-    """Each series is cut a horizon before its end, then another before that, and so on.
+    """All series are cut at one time, so that none learns from another what happened later.
 
-    The earliest fold comes first. A series is in those that leave it two values to learn from.
+    That is a horizon before their commonest end, then another before that, and so on. The earliest
+    fold comes first. A series is in those that leave it two values to learn from.
     """
+    ends = np.rint([each.end / panel.frequency.length for each in panel.series])
+    _, firsts, sizes = np.unique(-ends, return_index=True, return_counts=True)
+    usual = panel.series[firsts[sizes.argmax()]]
     for back in range(count, 0, -1):
-        lengths = (panel.lengths - back * horizon).clip(0)
+        lengths = panel.lengths_before(usual.cutoff(len(usual) - back * horizon))
         rows = np.flatnonzero([each.known > 1 for each in panel.heads(lengths).series])
-        if len(rows):
-            part = panel.take(rows)
-            yield Fold(rows, part.heads(lengths[rows]), part.following(lengths[rows], horizon))
+        actual = panel.take(rows).following(lengths[rows], horizon)
+        if not np.isnan(actual).all():
+            history = panel.take(rows).heads(lengths[rows])
+            seasons = find_seasons(panel.frequency, [each.values for each in history.series])
+            yield Fold(rows, replace(history, seasons=seasons), actual)

@@ -51,16 +51,25 @@ def _backtest(
     owners, lengths, fold = _cuts(panel.lengths, horizon)
     then = candidates.forecast(panel.of([]), np.zeros(0, bool))
     if len(owners):
-        earliest = panel.lengths.copy()
-        np.minimum.at(earliest, owners, lengths)
-        # They are trained once, on what came before every cut.
-        earlier = Candidates(model, panel.heads(earliest), horizon, options, BACKTEST_EFFORT)
+        # They are trained once, on what all series had at one time, and tested only after it.
+        before = panel.lengths_before(_usual_start(panel, owners, lengths))
+        is_later = lengths >= before[owners]
+        owners, lengths, fold = owners[is_later], lengths[is_later], fold[is_later]
+        earlier = Candidates(model, panel.heads(before), horizon, options, BACKTEST_EFFORT)
         then = earlier.forecast(panel.take(owners).heads(lengths), fold < CALENDAR_FOLDS)
     actual = panel.take(owners).following(lengths, horizon)[..., None]
     errors = np.subtract(actual, then.each, out=then.each)
     weights = blend_weights(errors, owners, len(panel), candidates.prior)
     errors = np.einsum("shc,sc->sh", errors, weights[owners])
     return weights, ErrorModel(errors, then.spread, then.seasonal, owners)
+
+
+def _usual_start(panel: Panel, owners: Ints, lengths: Ints) -> float:
+    """The median time of the series' earliest cuts. A series counts as much as it is long."""
+    earliest = dict(zip(owners, lengths, strict=True))  # each one's cuts come latest first
+    starts = [panel.series[row].cutoff(length) for row, length in earliest.items()]
+    weights = panel.lengths[list(earliest)]
+    return float(np.quantile(starts, 0.5, weights=weights, method="inverted_cdf"))
 
 
 def _unit(values: Floats) -> float:

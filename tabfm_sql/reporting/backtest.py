@@ -21,7 +21,7 @@ ERROR = "mean_absolute_error"
 _MEANS = (ERROR, "mean_absolute_scaled_error", "bias", "coverage", "interval_width")
 _STATUSES = {
     "no forecast": "could not be read",
-    "no backtest": "had too few steps to be tested",
+    "no backtest": "could not be tested",
     "short": "had a short history",
     "gaps": "had many steps without a value",
     "ended early": "ended before the others",

@@ -38,6 +38,10 @@ class Series:
     def clock(self, positions: Ints) -> Floats:
         return self.grid.clock(positions + self.first)
 
+    def cutoff(self, position: int) -> float:
+        """The wall clock half a step before that one, where series a little out of step agree."""
+        return float(self.clock(np.array([position]))[0] - self.grid.frequency.length / 2)
+
     def times(self, positions: Ints) -> Floats:
         return self.grid.times(positions + self.first)
 
@@ -108,6 +112,11 @@ class Panel:
             own = series.values[start : start + count]
             row[: len(own)] = own
         return values
+
+    def lengths_before(self, clock: float) -> Ints:
+        """How many steps each series had at that time on the wall clock."""
+        before = (np.count_nonzero(s.clock(np.arange(len(s))) < clock) for s in self.series)
+        return np.fromiter(before, np.int64)
 
     def heads(self, counts: Ints) -> Panel:
         return self.of(map(Series.head, self.series, counts))

@@ -47,7 +47,11 @@ def _backtest(
         times[rows, at] = [each.times(len(each) + steps) for each in history.series]
     is_tested = ~np.isnan(actual)
     counts = is_tested.sum((1, 2))
-    too_short = f"no backtest: it needs {horizon + 2:,} steps, of which 2 to learn from"
+    untested = np.where(
+        panel.lengths < horizon + 2,
+        f"no backtest: it needs {horizon + 2:,} steps, of which 2 to learn from",
+        "no backtest: it has no values at the times that are tested, or none before them",
+    )
     for position, model in enumerate(call.models):
         predicted, lower, upper = np.full((3, *actual.shape), np.nan)
         for at, (rows, history, _) in enumerate(tests):
@@ -69,7 +73,7 @@ def _backtest(
             interval_width=_mean(np.where(is_tested, upper - lower, np.nan)),
             baseline=struct(**_errors(naive, actual, scale)),
             season=np.full(len(panel), panel.season),
-            forecast_status=np.where(counts > 0, np.array(status, object), too_short),
+            forecast_status=np.where(counts > 0, np.array(status, object), untested),
             forecasts=lists(
                 struct(fold=fold + 1, step=step + 1, time=times[is_tested], **points), counts
             ),
