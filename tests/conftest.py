@@ -25,6 +25,14 @@ def _own_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("TABFM_SQL_HOME", str(tmp_path / "tabfm-sql-home"))
 
 
+@pytest.fixture(autouse=True)
+def _forget_registered_models():
+    before = set(NAMED)
+    yield
+    for name in set(NAMED) - before:
+        del NAMED[name]
+
+
 @pytest.fixture
 def con():
     with tabfm_sql.connect() as con:
@@ -45,8 +53,6 @@ def quick_models():
 
     tabfm_sql.register_model("ridge", regressor=Ridge(30))
     tabfm_sql.register_model("tree", regressor=DecisionTreeRegressor(max_depth=2))
-    yield
-    del NAMED["ridge"], NAMED["tree"]
 
 
 @pytest.fixture

@@ -17,7 +17,6 @@ from test_packaged import checkpoints, prior_labs, served  # noqa: F401
 
 import tabfm_sql
 from tabfm_sql.features.text.tfidf import TfIdf
-from tabfm_sql.models.registry import NAMED
 from tabfm_sql.runtime.cache import PREDICTORS, clear_caches
 from testkit.calls import store
 from testkit.reference import mixed_table
@@ -170,9 +169,8 @@ def test_a_query_is_checked_against_the_fitted_columns(con):
     )
 
 
-def test_an_estimator_of_the_users_is_refused(con, monkeypatch):
+def test_an_estimator_of_the_users_is_refused(con):
     make_tables(con, columns=2)
-    monkeypatch.setattr("tabfm_sql.models.registry.NAMED", NAMED.copy())
     tabfm_sql.register_model("mine", classifier=KNeighborsClassifier())
     refused(con, "AI_FIT('mine', 'context')", "pickle", "distill := true")
 

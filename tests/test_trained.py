@@ -14,20 +14,11 @@ from threadpoolctl import threadpool_limits
 import tabfm_sql
 from tabfm_sql import cli
 from tabfm_sql.errors import ArgumentError
-from tabfm_sql.models import registry
 from tabfm_sql.models.classical import trees
 from tabfm_sql.models.neural import training
 from tabfm_sql.runtime.cache import PREDICTORS
 
 QUICK = ["lightgbm", "xgboost", "linear"]
-
-
-@pytest.fixture(autouse=True)
-def _forget_registered():
-    before = set(registry.NAMED)
-    yield
-    for name in set(registry.NAMED) - before:
-        del registry.NAMED[name]
 
 
 @pytest.mark.parametrize("classes", [0, 3])

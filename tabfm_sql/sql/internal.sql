@@ -20,6 +20,9 @@ FROM query(tabfm_value(tabfm_plan_csv({
     null_padding: null_padding
 }, $caller)));
 
+CREATE OR REPLACE TEMP MACRO AI_HELP(topic := '') AS TABLE
+SELECT unnest(tabfm_value(tabfm_help(coalesce(topic::VARCHAR, ''))), recursive := true);
+
 -- These types lose values, or change their layout with a setting, on the way into Arrow.
 CREATE OR REPLACE TEMP MACRO tabfm_row(r) AS
 replace_type(replace_type(replace_type(replace_type(replace_type(r,

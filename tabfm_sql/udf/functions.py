@@ -31,6 +31,8 @@ class Function:
     task: str  # its file in tasks/
     shape: Shape
     columns: dict[str, Any]
+    summary: str = ""  # for AI_HELP
+    example: str = ""  # the arguments of a typical call, for AI_HELP
     relations: tuple[str, ...] = ("context_query",)  # a TABLE's second one is optional
     options: tuple[str, ...] = ()
     default_model: str | None = None  # with one, `model` is an option and not the first argument
@@ -69,6 +71,8 @@ PREDICT = Function(
     "AI_PREDICT",
     "predict",
     Shape.QUERY_ROWS,
+    summary="Predicts a column for each query row, from labelled rows",
+    example="'auto', 'history', 'customers', label_col := 'churned'",
     relations=("context_query", "query_table"),
     options=(
         *_FITTING,
@@ -113,6 +117,8 @@ FIT = Function(
     "AI_FIT",
     "fit",
     Shape.TABLE,
+    summary="Fits a model once, and returns it as a table for AI_SCORE",
+    example="'auto', 'history', label_col := 'churned'",
     options=(*PREDICT.options, "distill"),
     predicts_label=True,
     columns={
@@ -144,6 +150,8 @@ SCORE = Function(
     "AI_SCORE",
     "score",
     Shape.SCORED_ROWS,
+    summary="Predicts from the table that AI_FIT gave",
+    example="'churn_model', 'customers'",
     relations=("fitted", "query_table"),
     predicts_label=True,
     columns=PREDICT.columns,
@@ -152,6 +160,9 @@ EXAMPLES = Function(
     "AI_EXAMPLES",
     "examples",
     Shape.EXAMPLES,
+    summary="The labels and features that AI_PREDICT_NEXT learns from",
+    example="'customers', 'orders', key := 'id', time_col := 'day', "
+    "target := 'count(*) = 0', horizon := 90",
     relations=("entities", "events"),
     options=("key", "time_col", "target", "horizon", "as_of", "task", "exclude"),
     columns={},
@@ -159,6 +170,9 @@ EXAMPLES = Function(
 PREDICT_NEXT = replace(
     PREDICT,
     name="AI_PREDICT_NEXT",
+    summary="Predicts churn, spend or another aggregate of future events",
+    example="'auto', 'customers', 'orders', key := 'id', time_col := 'day', "
+    "target := 'count(*) = 0', horizon := 90",
     relations=EXAMPLES.relations,
     options=tuple(
         name
@@ -170,6 +184,8 @@ EVALUATE = Function(
     "AI_EVALUATE",
     "evaluate",
     Shape.TABLE,
+    summary="Tests one model or several on rows that they have not seen",
+    example="'auto', 'history', label_col := 'churned'",
     relations=("context_query", "test_table"),
     options=(*_FITTING, "calibrate", "folds", "draws", *_STRUCTURE, "positive", *_LEARNING),
     takes_several_models=True,
@@ -207,6 +223,8 @@ IMPORTANCE = Function(
     "AI_IMPORTANCE",
     "importance",
     Shape.TABLE,
+    summary="How much the predictions rely on each column",
+    example="'auto', 'history', label_col := 'churned'",
     options=(*_FITTING, *_STRUCTURE, *_LEARNING),
     partition_column="partition",
     columns={"partition": str, "feature": str, "importance": float, "importance_std": float},
@@ -215,6 +233,8 @@ SUPPORT = Function(
     "AI_SUPPORT",
     "support",
     Shape.CONTEXT_ROWS,
+    summary="The context rows that a model would read",
+    example="'auto', 'history', label_col := 'churned'",
     options=(*_FITTING, *_STRUCTURE, *_LEARNING),
     partition_column="_support_partition",
     columns={
@@ -229,6 +249,8 @@ FEATURES = Function(
     "AI_FEATURES",
     "features",
     Shape.TABLE,
+    summary="How each column is read, and whether it may be a leak",
+    example="'history', label_col := 'churned'",
     options=(*_COLUMNS, *_SUPPORT, *_STRUCTURE),
     default_model="tabfm-mini",
     partition_column="partition",
@@ -255,6 +277,9 @@ FORECAST = Function(
     "AI_FORECAST",
     "forecast",
     Shape.SERIES,
+    summary="Forecasts the next steps of many series, with intervals",
+    example="'auto', 'sales', label_col := 'units', time_col := 'day', "
+    "series_by := ['store'], horizon := 28",
     relations=("history", "future"),
     options=(*_SERIES_OPTIONS, "quantiles"),
     defaults={"coverage": FORECAST_COVERAGE},
@@ -269,6 +294,9 @@ BACKTEST = Function(
     "AI_BACKTEST",
     "backtest",
     Shape.SERIES,
+    summary="Tests forecasts on the latest steps of each series",
+    example="'auto', 'sales', label_col := 'units', time_col := 'day', "
+    "series_by := ['store'], horizon := 28",
     relations=FORECAST.relations,
     options=(*_SERIES_OPTIONS, "folds"),
     takes_several_models=True,
@@ -299,6 +327,8 @@ IMPUTE = Function(
     "AI_IMPUTE",
     "impute",
     Shape.QUERY_ROWS,
+    summary="Fills a table's gaps, each column from the others",
+    example="'auto', 'customers'",
     relations=("table",),
     options=_CLEANING,
     is_unsupervised=True,
@@ -308,6 +338,8 @@ ANOMALIES = Function(
     "AI_ANOMALIES",
     "anomalies",
     Shape.QUERY_ROWS,
+    summary="Finds odd rows, or odd points of series",
+    example="'auto', 'customers'",
     relations=("table",),
     options=(*_CLEANING, "label_col", "time_col", "series_by", "frequency"),
     defaults={"label_col": NO_LABEL},
@@ -323,6 +355,7 @@ MODELS = Function(
     "AI_MODELS",
     "models",
     Shape.LISTING,
+    summary="Lists the models, with their licences",
     relations=(),
     columns={
         "name": str,

@@ -42,7 +42,8 @@ def _public_macros() -> str:
     return "".join(map(_public_macro, FUNCTIONS.values()))
 
 
-def _public_macro(function: Function) -> str:
+def parameters(function: Function) -> tuple[list[str], dict[str, object]]:
+    """Those that are required, and the others with their defaults."""
     required = list(function.relations)
     optional: dict[str, object] = {}
     if function.shape in (Shape.TABLE, Shape.SERIES) and len(required) == 2:
@@ -52,6 +53,11 @@ def _public_macro(function: Function) -> str:
         optional["model"] = function.default_model
     elif function.takes_model:
         required.insert(0, "model")
+    return required, optional
+
+
+def _public_macro(function: Function) -> str:
+    required, optional = parameters(function)
     defaults = (f'"{name}" := {sql_value(value)}' for name, value in optional.items())
     return Template(_read("public.sql")).substitute(
         name=function.name,

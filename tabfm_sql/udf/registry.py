@@ -28,6 +28,7 @@ UDFS = (
     # DuckDB folds a UDF at bind time only if it is not volatile.
     Udf("tabfm_plan", "planner.plan", str, volatile=False),
     Udf("tabfm_plan_csv", "csv_sql.plan", str, volatile=False),
+    Udf("tabfm_help", "help.rows", [dict.fromkeys(("name", "default_value", "meaning"), str)]),
     Udf("tabfm_stream", "context_stream.start", int),
     Udf("tabfm_admit", "context_stream.admit", float, watched=False),
     Udf("tabfm_hold", "context_stream.hold", bool, watched=False),
