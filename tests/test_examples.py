@@ -204,6 +204,24 @@ def test_times_with_a_zone_are_read_on_the_sessions_clock(con):
     assert rows(con, examples(events=zoned, as_of="2024-05-30 15:00:00+00")) == expected
 
 
+def test_other_functions_need_no_option_but_the_label(con):
+    con.execute(f"""
+        CREATE TABLE made AS
+        SELECT who, cutoff, target, "events.recency_days", "events.count" FROM {examples()}""")
+
+    def tested(**options):
+        return call("AI_EVALUATE", "linear", "made", label_col="target", **options)
+
+    in_full = {"time_col": "cutoff", "horizon": 28, "exclude": "who", "group_by": []}
+    expected, *others = (
+        con.sql(f"SELECT split, rows, mean_squared_error FROM {tested(**options)}").fetchall()
+        for options in (in_full, {}, {"time_col": "cutoff"})
+    )
+    assert others == [expected, expected]
+    refused(con, tested(features=["events.count"]), "time_col := 'cutoff'")
+    refused(con, tested(time_col="cutoff", as_of="2024-05-01"), "give the horizon")
+
+
 @pytest.mark.parametrize(
     ("options", "notice"),
     [

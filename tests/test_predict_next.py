@@ -11,13 +11,6 @@ import tabfm_sql
 SHOP = (ROOT / "examples/dbt_shop/macros/shop_data.sql").read_text()
 NEXT = {"key": "customer_id", "time_col": "happened_at", "horizon": 90, "as_of": "2025-07-01"}
 CHURN = NEXT | {"target": "count(*) = 0"}
-LEARN = {
-    "label_col": "target",
-    "time_col": "cutoff",
-    "horizon": 90,
-    "exclude": ["customer_id"],
-    "group_by": [],
-}
 PREDICTED = call("AI_PREDICT_NEXT", "linear", "customers", "orders", **CHURN)
 EXAMPLES = call("AI_EXAMPLES", "customers", "orders", **CHURN)
 
@@ -75,17 +68,19 @@ def test_events_from_as_of_on_change_no_prediction(con, empty_cache):
 def test_a_model_fitted_on_the_examples_scores_the_same(con):
     con.execute(f"""
         CREATE VIEW examples AS FROM {EXAMPLES};
-        CREATE TABLE fitted AS FROM {call("AI_FIT", "linear", "examples", **LEARN)}""")
+        CREATE TABLE fitted AS FROM {call("AI_FIT", "linear", "examples", label_col="target")}""")
     scored = call("AI_SCORE", "fitted", f"FROM {EXAMPLES} WHERE is_query")
     columns = "customer_id, joined_on, region, predicted_target, predicted_target_probs"
     assert_same_rows(con, f"(SELECT {columns} FROM {scored})", PREDICTED)
 
 
 def test_the_examples_are_backtested_forward_and_their_features_ranked(con):
-    tested = call("AI_EVALUATE", "linear", f"FROM {EXAMPLES}", **LEARN)
+    tested = call("AI_EVALUATE", "linear", f"FROM {EXAMPLES}", label_col="target")
     [(split, auc, warnings)] = con.sql(f"SELECT split, roc_auc, warnings FROM {tested}").fetchall()
     assert (split, warnings) == ("forward by cutoff", []) and 0.8 < auc < 0.95
-    ranked = con.sql(f"FROM {call('AI_IMPORTANCE', 'linear', f'FROM {EXAMPLES}', **LEARN)}")
+    ranked = con.sql(
+        f"FROM {call('AI_IMPORTANCE', 'linear', f'FROM {EXAMPLES}', label_col='target')}"
+    )
     assert "orders.recency_days" in [name for name, *_ in ranked.fetchall()[:3]]
 
 

@@ -24,6 +24,7 @@ from tabfm_sql.runtime.progress import set_stage
 from tabfm_sql.tasks.call import Call
 from tabfm_sql.udf.arrow import with_exact_keys
 from tabfm_sql.udf.context_sql import content_names
+from tabfm_sql.udf.events.defaults import with_defaults_for_examples
 from tabfm_sql.udf.handles import Handles
 from tabfm_sql.udf.request import Request
 
@@ -122,6 +123,7 @@ def read_call(handle: pa.Array, passed: pa.Array) -> tuple[Request, Call]:
         kept, chance = sampler.finalize_sample(hashes)
         is_whole = np.array_equal(kept, pool.position)
         pool = replace(pool if is_whole else pool.take(kept), weight=1 / chance)
+    pool = with_defaults_for_examples(pool, stream.schema)
     models, names = request.models, request.model_names
     return request, Call(models, names, stream.schema, Partitions(pool), stream.duckdb_version)
 

@@ -1,3 +1,2 @@
 -- The fitted model. Today's rows have no target, so they are not learnt from.
-FROM AI_FIT('{{ var("model") }}', 'FROM {{ ref("churn_examples") }}', label_col := 'target',
-            time_col := 'cutoff', horizon := INTERVAL 90 DAYS, exclude := ['customer_id'], group_by := [])
+FROM AI_FIT('{{ var("model") }}', 'FROM {{ ref("churn_examples") }}', label_col := 'target')
