@@ -195,7 +195,7 @@ class ExamplesSql:
                 past::DOUBLE AS {quote_name(f"{first.table.name}.target.last_{periods.name()}")},
                 {means}
             FROM (
-                SELECT entity, step, if(is_found, found, of_none) AS outcome,
+                SELECT entity, step, tabfm_without_nan(if(is_found, found, of_none)) AS outcome,
                     if(is_active, tabfm_exact(TRY_CAST(outcome AS DOUBLE)), NULL) AS past
                 FROM (
                     SELECT entity, unnest(range(coalesce(max(period), 0) + 1)) AS step,

@@ -15,6 +15,7 @@ _SUMS = {"sum", "fsum", "kahan_sum", "sumkahan"}
 _MEANS = {"avg", "mean", "favg"}
 _COUNTS = {"count_if", "countif"}  # which DuckDB makes NULL for no rows
 _IN_ANY_ORDER = {"count", "count_star", "min", "max", "bool_and", "bool_or", "median", *_COUNTS}
+_IN_ANY_ORDER |= {"quantile_cont", "quantile_disc"}  # whose ORDER BY may name their values
 _EXAMPLES = "such as 'count(*) = 0' or 'sum(amount)'"
 
 
