@@ -12,6 +12,7 @@ from testkit.calls import store
 
 START, AS_OF = datetime(2024, 1, 1), datetime(2024, 5, 31)
 OPTIONS = {"key": "who", "time_col": "t", "target": "sum(amount)", "horizon": 28}
+DATED = "SELECT * REPLACE (t::DATE AS t) FROM events"
 
 
 def examples(entities="people", events="events", **options):
@@ -148,7 +149,10 @@ def test_without_as_of_it_is_the_end_of_the_events(con):
     timed = f"FROM events WHERE t <= '{last}'"
     assert as_of(timed).fetchall() == [(last + timedelta(microseconds=1), len(con.sql(timed)))]
     [(day,)] = con.sql("SELECT max(t)::DATE + INTERVAL 1 DAY FROM events").fetchall()
-    assert as_of("SELECT * REPLACE (t::DATE AS t) FROM events").fetchall() == [(day, 300)]
+    assert as_of(DATED).fetchall() == [(day, 300)]
+    # With a cutoff at noon, an event that has only a date could be from that afternoon.
+    dated = f"{DATED} WHERE t < '2024-06-01'"
+    assert as_of([timed, dated]).fetchall()[0][0] == datetime(*last.timetuple()[:3]) + timedelta(1)
 
 
 def test_a_horizon_of_months_follows_the_calendar(con):
@@ -231,6 +235,7 @@ def test_other_functions_need_no_option_but_the_label(con):
     [
         ({}, "4 entities have no event before as_of"),
         ({"as_of": "2024-12-01"}, "long before as_of"),
+        ({"as_of": "2024-05-31 12:00", "events": ["events", DATED]}, "have only a date"),
         ({"events": "SELECT *, '$' || amount AS price FROM events"}, "events.price is text"),
     ],
 )

@@ -55,7 +55,8 @@ def check_history(described: pa.Array, history: pa.Array) -> int:
     if found["first"] is None:
         before = f" before as_of, {found['as_of']}" if options.as_of else ""
         raise NothingToLearnError(f"{first} has no event with a time{before}.")
-    horizon = Periods.of(options.horizon or "").name()
+    periods = Periods.of(options.horizon or "")
+    horizon = periods.name()
     if found["periods"] < 2:
         raise NothingToLearnError(
             f"The history is shorter than two horizons of {horizon}: {first} begins at "
@@ -67,6 +68,14 @@ def check_history(described: pa.Array, history: pa.Array) -> int:
             f"the last event of {first} is at {found['last']}, long before as_of, "
             f"{found['as_of']}. If later ones are only missing, every entity seems to have "
             "stopped: set as_of to the end of the complete data."
+        )
+    if {True, False} <= {*found["has_dates"]} and not (
+        found["is_midnight"] and periods.is_whole_days
+    ):
+        notify(
+            "some events have only a date, and the cutoffs are not at midnight. Those later on a "
+            "cutoff's day then count as before it, which is a leak. Give as_of as a date, and "
+            "horizon in whole days."
         )
     if found["is_future"] and not options.as_of:
         notify(f"the events end in the future, at {found['as_of']}. If that is a stray, set as_of.")

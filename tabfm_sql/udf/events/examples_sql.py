@@ -19,6 +19,8 @@ from tabfm_sql.udf.events.target import target_sql
 from tabfm_sql.udf.events.totals_sql import periods_cte, totals_sql
 
 REVIEWED_ENTITIES = 1000
+# For each table of events, whether its times are whole dates.
+_HAS_DATES = "[each.has_dates FOR each IN spans]"
 
 
 @dataclass(frozen=True)
@@ -124,15 +126,19 @@ class ExamplesSql:
             )) AS __tabfm_wanted"""
 
     def _spans(self, tables: list[TableSql]) -> str:
-        span = f"{{first: min({TIME}), last: max({TIME}), events: count(*)}}"
+        span = f"""{{
+            first: min({TIME}), last: max({TIME}), events: count(*),
+            has_dates: bool_and({TIME} = {TIME}::DATE)
+        }}"""
         return f"SELECT [{', '.join(f'(SELECT {span} FROM {f.rows}_read)' for f in tables)}] spans"
 
     def _clock(self) -> str:
         """One row, with as_of. By default that is just after the last event, or after its date."""
-        end, tick = "list_max([each.last FOR each IN spans])", "INTERVAL 1 MICROSECOND"
+        last = "list_max([each.last FOR each IN spans])"
+        end = f"{last} + INTERVAL 1 MICROSECOND"
         if self.arguments.periods.is_whole_days:
-            tick = f"if({end} = date_trunc('day', {end}), INTERVAL 1 DAY, {tick})"
-        as_of = self._as_of or f"(SELECT {end} + {tick} FROM __tabfm_spans)"
+            end = f"if(true IN {_HAS_DATES}, {last}::DATE + INTERVAL 1 DAY, {end})"
+        as_of = self._as_of or f"(SELECT {end} FROM __tabfm_spans)"
         return f"SELECT {as_of}::TIMESTAMP AS {AS_OF}, __tabfm_wanted FROM __tabfm_checked"
 
     def _history(self) -> str:
@@ -147,10 +153,11 @@ class ExamplesSql:
                     periods: {periods.period_of(f"({start} - INTERVAL 1 MICROSECOND)")},
                     usual_gap: epoch(span.last - span.first) / span.events,
                     last_gap: epoch({AS_OF} - span.last),
-                    is_future: {AS_OF} > now() + INTERVAL 1 DAY
+                    is_future: {AS_OF} > now() + INTERVAL 1 DAY,
+                    has_dates: {_HAS_DATES}, is_midnight: {AS_OF} = {AS_OF}::DATE
                 }}
             ))) AS __tabfm_steps
-            FROM __tabfm_clock, (SELECT spans[1] AS span FROM __tabfm_spans)"""
+            FROM __tabfm_clock, (SELECT spans, spans[1] AS span FROM __tabfm_spans)"""
 
     def _placed(self, table: TableSql) -> str:
         """Events with their entity and period. Those before every window share one period."""
