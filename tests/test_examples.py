@@ -235,6 +235,10 @@ def test_other_functions_need_no_option_but_the_label(con):
     [
         ({}, "4 entities have no event before as_of"),
         ({"as_of": "2024-12-01"}, "long before as_of"),
+        (
+            {"events": "FROM events, range(50) WHERE t < '2024-05-29'", "horizon": 7},
+            "long before as_of",
+        ),
         ({"as_of": "2024-05-31 12:00", "events": ["events", DATED]}, "have only a date"),
         ({"events": "SELECT *, '$' || amount AS price FROM events"}, "events.price is text"),
     ],
@@ -273,3 +277,8 @@ def test_doubtful_data_gets_a_notice(con, caplog, options, notice):
 )
 def test_bad_input_is_refused_with_its_cause(con, options, words):
     refused(con, examples(**options), *words)
+
+
+def test_intervals_need_three_horizons(con):
+    options = OPTIONS | {"horizon": 80, "coverage": 0.8}
+    refused(con, call("AI_PREDICT_NEXT", "linear", "people", "events", **options), "three horizons")

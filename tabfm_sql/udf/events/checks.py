@@ -16,11 +16,12 @@ from tabfm_sql.options import Options
 from tabfm_sql.runtime.progress import notify, set_stage
 from tabfm_sql.udf.arrow import to_frame
 from tabfm_sql.udf.events.arguments import CUTOFF, IS_QUERY, TARGET
-from tabfm_sql.udf.events.periods import Periods
+from tabfm_sql.udf.events.periods import DAY, SECOND, Periods
 
 # There are as many cutoffs as give about this many examples, within these bounds.
 EXAMPLES, MIN_CUTOFFS, MAX_CUTOFFS = 100_000, 4, 100
-# Events seem to be missing after a silence of this many days, and this many of their usual gaps.
+# Events seem to be missing after a silence of this many of their usual gaps, and of a quarter of
+# the horizon, which counts as one day at least and this many at most.
 STALE_DAYS, STALE_GAPS = 4, 20
 _KEY_KINDS = {
     "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM|FLOAT|DOUBLE|DECIMAL\(.*\)",
@@ -63,7 +64,14 @@ def check_history(described: pa.Array, history: pa.Array) -> int:
             f"{found['first']}, and as_of is {found['as_of']}. An example needs one horizon for "
             "its features and the next for its label. Shorten horizon, or pass older events."
         )
-    if found["last_gap"] > max(STALE_DAYS * 86_400, STALE_GAPS * found["usual_gap"]):
+    if found["periods"] < 3 and options.holds_rows_out:
+        raise NothingToLearnError(
+            f"coverage, quantiles and calibrate need a history of three horizons of {horizon}, to "
+            f"test on a later cutoff, but {first} begins at {found['first']}. Leave them out, "
+            "shorten horizon, or pass older events."
+        )
+    allowed = min(max(periods.quarter, DAY), STALE_DAYS * DAY) / SECOND
+    if found["last_gap"] > max(allowed, STALE_GAPS * found["usual_gap"]):
         notify(
             f"the last event of {first} is at {found['last']}, long before as_of, "
             f"{found['as_of']}. If later ones are only missing, every entity seems to have "

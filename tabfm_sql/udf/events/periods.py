@@ -67,7 +67,7 @@ class Periods:
 
     def is_late(self, time: str, period: str) -> str:
         """Whether the time is in the last quarter of its period."""
-        return f"{time} >= {self.cutoff(period)} - to_microseconds({self._quarter})"
+        return f"{time} >= {self.cutoff(period)} - to_microseconds({self.quarter})"
 
     def name(self, count: int = 1) -> str:
         return f"{count * self.months}mo" if self.months else _name(count * self.length)
@@ -78,11 +78,11 @@ class Periods:
     @property
     def windows(self) -> list[Window]:
         """From the shortest to the longest."""
-        quarter = Window(f"_{_name(self._quarter)}", "period = step AND is_late")
+        quarter = Window(f"_{_name(self.quarter)}", "period = step AND is_late")
         return [quarter, *map(self.last, (1, LONG, LONGEST))]
 
     @property
-    def _quarter(self) -> int:
+    def quarter(self) -> int:
         """In whole days or hours, where it has one."""
         length = (self.length or self.months * 30 * DAY) // 4
         return length - length % next(unit for unit in (DAY, HOUR, 1) if length >= unit)
