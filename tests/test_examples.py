@@ -13,6 +13,7 @@ from testkit.calls import store
 START, AS_OF = datetime(2024, 1, 1), datetime(2024, 5, 31)
 OPTIONS = {"key": "who", "time_col": "t", "target": "sum(amount)", "horizon": 28}
 DATED = "SELECT * REPLACE (t::DATE AS t) FROM events"
+OF_OTHERS = "SELECT * REPLACE (who + 100 AS who) FROM events"
 
 
 def examples(entities="people", events="events", **options):
@@ -240,6 +241,7 @@ def test_other_functions_need_no_option_but_the_label(con):
             "long before as_of",
         ),
         ({"as_of": "2024-05-31 12:00", "events": ["events", DATED]}, "have only a date"),
+        ({"events": ["events", OF_OTHERS]}, "events_2 has no event of any entity"),
         ({"events": "SELECT *, '$' || amount AS price FROM events"}, "events.price is text"),
     ],
 )
@@ -262,6 +264,7 @@ def test_doubtful_data_gets_a_notice(con, caplog, options, notice):
         ({"entities": "FROM people UNION ALL SELECT 5"}, ['several rows with "who" = 5']),
         ({"entities": "SELECT *, 1 AS Target FROM people"}, ['column "Target"']),
         ({"entities": "SELECT 99 AS who"}, ["No entity has an event"]),
+        ({"events": [OF_OTHERS, "events"]}, ["events has no event of any entity", '"who"']),
         ({"horizon": 76}, ["shorter than two horizons of 76d"]),
         ({"horizon": "1 month 1 day"}, ["whole months"]),
         ({"as_of": "2020-01-01"}, ["no event with a time before as_of"]),

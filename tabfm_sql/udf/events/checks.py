@@ -95,13 +95,22 @@ def review(
 ) -> bool:
     """``texts`` are the unread text columns, and ``rows`` all the examples of some entities."""
     time_cols, options = _read(described)
-    examples, labelled, without_events = counts[0].as_py().values()
+    examples, labelled, without_events, with_events = counts[0].as_py().values()
     key = options.key or ""
     if not examples:
         raise NothingToLearnError(
             "No entity has an event before a past cutoff, so there is nothing to learn from. Check "
             f"that entities has rows, and that {quote_name(key)} has the same values as in events."
         )
+    for at, name in enumerate(time_cols):
+        if not with_events[at]:
+            cause = (
+                f"{name} has no event of any entity before as_of. Check that it has rows, and "
+                f"that {quote_name(key)} has the same values as in entities."
+            )
+            if at == 0:  # every label would be that of no events
+                raise NothingToLearnError(cause)
+            notify(cause)
     if not labelled:
         raise NothingToLearnError(
             f"target is NULL in all {examples:,} examples. Check its columns and its FILTER."

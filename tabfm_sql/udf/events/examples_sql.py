@@ -219,7 +219,7 @@ class ExamplesSql:
         """One row, true, once a UDF has seen the examples' counts and some entities' rows."""
         given, key = self.arguments, quote_name(self.arguments.key)
         prefixes = "|".join(table.name for table in given.tables)
-        recencies = ", ".join(quote_name(f"{table.name}.recency_days") for table in given.tables)
+        recencies = [quote_name(f"{table.name}.recency_days") for table in given.tables]
         unread = " UNION ALL ".join(map(unread_texts_sql, tables))
         rows = f"""(
             SELECT COLUMNS(lambda c: NOT starts_with(c, '__tabfm_') AND (
@@ -238,7 +238,8 @@ class ExamplesSql:
                 {{
                     examples: count(*) FILTER (NOT {IS_QUERY}),
                     labelled: count({TARGET}),
-                    without_events: count(*) FILTER (coalesce({recencies}) IS NULL)
+                    without_events: count(*) FILTER (coalesce({", ".join(recencies)}) IS NULL),
+                    with_events: [{", ".join(f"count({each})" for each in recencies)}]
                 }},
                 (SELECT list({{name: name, values: commonest}}) FROM ({unread})),
                 {schema_of(rows)},
