@@ -88,6 +88,7 @@ def test_the_examples_are_backtested_forward_and_their_features_ranked(con):
     ("value", "is_leak"),
     [
         ("max(happened_at)", True),
+        ("strftime(max(happened_at), '%d/%m/%Y')", True),
         ("sum(amount)", True),
         ("if(max(happened_at) < '2025-04-01', 'lapsed', 'active')", True),
         ("min(happened_at)", False),

@@ -7,16 +7,19 @@ tells the model what came next.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabfm_sql.data.arrays import Flags, Floats
 from tabfm_sql.data.frame import Column, Kind
 from tabfm_sql.data.target import Target
 from tabfm_sql.features.groups import value_codes
+from tabfm_sql.features.inference import freeze_reader
 from tabfm_sql.features.leaks import MIN_ROWS, explained_alone
-from tabfm_sql.features.readers import NUMERIC
+from tabfm_sql.features.readers import NUMERIC, InstantReader
 from tabfm_sql.names import quote_text
 
 SIGNIFICANT = 5  # standard errors
@@ -34,7 +37,7 @@ def hindsight_warnings(
     if not len(times):
         return
     features = np.array([*map(_numbers, history)])
-    for column in own:
+    for column in map(_as_read, own):
         if column.kind is Kind.INSTANT and _differs(labels, _numbers(column), times):
             cause = "is often later than a past cutoff, and the label depends on whether it is"
         elif (at := _feature_at_as_of(column, features, times)) is not None:
@@ -45,6 +48,15 @@ def hindsight_warnings(
             f"{column.sql} of entities {cause}. If it has been updated since, it is a leak that "
             f"gives the past labels away: write exclude := [{quote_text(column.name)}]."
         )
+
+
+def _as_read(column: Column) -> Column:
+    """Dates and numbers that are written as text, as the model will read them."""
+    read = freeze_reader(column).frozen_reader
+    if not read or read[0] is None:
+        return column
+    kind = Kind.INSTANT if isinstance(read[0], InstantReader) else Kind.FRACTION
+    return replace(column, kind=kind, values=pa.array(read[0](column), from_pandas=True))
 
 
 def _numbers(column: Column) -> Floats:
