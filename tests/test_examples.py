@@ -174,9 +174,10 @@ def test_counts_and_sums_of_no_events_are_zero_and_other_nulls_get_a_notice(con,
     for target in ("count(*)", "count_if(amount > 0)", "sum(amount) FILTER (kind = 'a')"):
         found = targets(target)
         assert 0 in found and {*map(type, found)} == {float} and "is NULL" not in caplog.text
-    for target in ("max(amount)", "sum(amount) / count(*)"):
+    for target in ("max(amount)", "sum(amount) / count(*) > 5", "regr_slope(amount, epoch(t))"):
         found = targets(target)
         assert f"target is NULL in {found.count(None)} of {len(found)} examples" in caplog.text
+        assert not any(each != each for each in found)
     assert targets("percentile_cont(0.5) WITHIN GROUP (ORDER BY amount)") == pytest.approx(
         targets("median(amount)")
     )

@@ -96,6 +96,6 @@ CREATE OR REPLACE TEMP MACRO tabfm_exact
     (v) AS v,
     (v DOUBLE) AS TRY_CAST(v AS DECIMAL(38, 9));
 
--- A target such as sum(amount) / count(*) is NaN where there are no events.
+-- A target such as regr_slope(amount, day) is NaN for a single event, and so is missing.
 CREATE OR REPLACE TEMP MACRO tabfm_without_nan(v) AS
 if(typeof(v) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST(v AS DOUBLE)), NULL, v);

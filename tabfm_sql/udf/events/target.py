@@ -38,7 +38,11 @@ def target_sql(target: str, time: str) -> str:
         if node.get("class") == "FUNCTION" and node["function_name"].lower() in _aggregates():
             found.append(node["function_name"])
             return _repeatable(node, time)
-        return {name: rewritten(part) for name, part in node.items()}
+        node = {name: rewritten(part) for name, part in node.items()}
+        if node.get("function_name") == "/":  # 0 / 0 would be NaN, which is above every number
+            divisor = node["arguments"][1]
+            divisor["expression"] = _within("nullif(x, 0)", divisor["expression"])
+        return node
 
     select["select_list"] = rewritten(select["select_list"])
     if not found:
