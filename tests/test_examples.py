@@ -217,7 +217,8 @@ def test_times_with_a_zone_are_read_on_the_sessions_clock(con):
 def test_other_functions_need_no_option_but_the_label(con):
     con.execute(f"""
         CREATE TABLE made AS
-        SELECT who, cutoff, target, "events.recency_days", "events.count" FROM {examples()}""")
+        SELECT who, cutoff::DATE AS cutoff, target, "events.recency_days", "events.count"
+        FROM {examples()}""")
 
     def tested(**options):
         return call("AI_EVALUATE", "linear", "made", label_col="target", **options)

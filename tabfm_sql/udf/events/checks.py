@@ -27,7 +27,7 @@ _KEY_KINDS = {
     "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM|FLOAT|DOUBLE|DECIMAL\(.*\)",
     "text": r"(?s)VARCHAR|ENUM\(.*\)",
 }
-_TIME_TYPE = r"DATE|TIMESTAMP(TZ)?(_N?M?S)?( WITH TIME ZONE)?"
+TIME_TYPE = r"DATE|TIMESTAMP(TZ)?(_N?M?S)?( WITH TIME ZONE)?"
 
 
 def check_relations(
@@ -173,7 +173,7 @@ def _check_events(events: Schema, entities: Schema, key: str, time_col: str) -> 
             f"in entities. Cast one side, as in SELECT * REPLACE ({quote_name(key)}::VARCHAR AS "
             f"{quote_name(key)}) FROM ..."
         )
-    if not re.fullmatch(_TIME_TYPE, own := _type_of(events, time_col, "time_col")):
+    if not re.fullmatch(TIME_TYPE, own := _type_of(events, time_col, "time_col")):
         time = quote_name(time_col)
         raise DataError(
             f"The time_col {time} is {own[:60]} in the {events.side}. Make it a date or a "

@@ -5,6 +5,7 @@ An entity's later rows hold its earlier labels, so folds that mix the cutoffs wo
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,12 +18,13 @@ from tabfm_sql.features.groups import value_codes
 from tabfm_sql.features.roles import is_id
 from tabfm_sql.names import fold
 from tabfm_sql.udf.events.arguments import CUTOFF, IS_QUERY
+from tabfm_sql.udf.events.checks import TIME_TYPE
 
 
 def with_defaults_for_examples(pool: Pool, schema: Schema) -> Pool:
     """Examples are validated forward by their cutoff, and without their key. Other pools stay."""
     options = pool.options
-    is_examples = schema.types.get(CUTOFF) == "TIMESTAMP" and (
+    is_examples = re.fullmatch(TIME_TYPE, schema.types.get(CUTOFF, "")) and (
         IS_QUERY in schema or any(name.endswith(".recency_days") for name in schema.names)
     )
     if not is_examples or fold(options.time_col or CUTOFF) != CUTOFF:
