@@ -16,6 +16,7 @@ from tabfm_sql.limits import MAX_MEMBERS, MAX_QUANTILES
 from tabfm_sql.names import fold, quote_text
 
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
+NO_LABEL = "(no label)"  # the label_col of a function that needs none
 MEMBERS, PRESET_MEMBERS = 4, 32
 FORECAST_COVERAGE = 0.8
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
@@ -175,6 +176,9 @@ class Options:
     )
     categorical: tuple[str, ...] | None = _option(
         None, _names, "Columns to read as categories, such as numbers that are really codes"
+    )
+    columns: tuple[str, ...] | None = _option(
+        None, _names, "The only columns to fill, or to judge", affects_fit=False
     )
     text_model: str | None = _option(
         None,
@@ -357,7 +361,12 @@ class Options:
     @property
     def not_null(self) -> list[str]:
         """The columns that a context row needs a value in."""
-        return [self.label_col, *(self.partition_by or ()), *filter(None, [self.time_col])]
+        label = [self.label_col] if self.has_label else []
+        return [*label, *(self.partition_by or ()), *filter(None, [self.time_col])]
+
+    @property
+    def has_label(self) -> bool:
+        return self.label_col != NO_LABEL
 
     @property
     def not_features(self) -> list[str]:
@@ -371,7 +380,7 @@ class Options:
     @property
     def always_read(self) -> list[str]:
         """The context's columns that are needed whatever `features` and `exclude` say."""
-        return [*self.not_null, *(self.group_by or ())]
+        return [*self.not_null, *(self.group_by or ()), *(self.columns or ())]
 
     @property
     def series_keys(self) -> tuple[str, ...]:
@@ -394,7 +403,7 @@ class Options:
         for name in ("as_of", "horizon", "half_life"):
             if getattr(self, name) is not None and self.time_col is None:
                 raise ArgumentError(f"{name} needs time_col := '...', the column of times.")
-        for name in ("features", "partition_by", "candidates"):
+        for name in ("features", "columns", "partition_by", "candidates"):
             if getattr(self, name) == ():
                 what = "models" if name == "candidates" else "columns"
                 raise ArgumentError(f"{name} is an empty list. Name some {what}, or leave it out.")
@@ -407,6 +416,7 @@ class Options:
             roles[fold(name)] = "in partition_by"
         named = {
             "features": self.features,
+            "columns": self.columns,
             "group_by": self.group_by,
             "time_col": [self.time_col or ""],
         }

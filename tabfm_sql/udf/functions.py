@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from tabfm_sql.options import FORECAST_COVERAGE
+from tabfm_sql.options import FORECAST_COVERAGE, NO_LABEL
 
 
 class Shape(Enum):
@@ -40,6 +40,8 @@ class Function:
     # Then outputs.py names and types its columns after the label, or for a TABLE its `signature`.
     predicts_label: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)  # where they differ from an option's
+    # Then its one relation is both the context and the query, and label_col has no default.
+    is_unsupervised: bool = False
 
     @property
     def takes_model(self) -> bool:
@@ -289,6 +291,34 @@ BACKTEST = Function(
         ],
     },
 )
+_CLEANING = (
+    *("columns", "features", "exclude", "categorical", "partition_by"),
+    *("n_ensembles", "precision", "seed", "max_context"),
+)
+IMPUTE = Function(
+    "AI_IMPUTE",
+    "impute",
+    Shape.QUERY_ROWS,
+    relations=("table",),
+    options=_CLEANING,
+    is_unsupervised=True,
+    columns={"imputed": [str], "cells": [str]},  # outputs.py puts each cell into its column
+)
+ANOMALIES = Function(
+    "AI_ANOMALIES",
+    "anomalies",
+    Shape.QUERY_ROWS,
+    relations=("table",),
+    options=(*_CLEANING, "label_col", "time_col", "series_by", "frequency"),
+    defaults={"label_col": NO_LABEL},
+    is_unsupervised=True,
+    columns={
+        "anomaly_score": float,
+        "is_anomaly": bool,
+        "anomaly_column": str,
+        "expected_value": str,
+    },
+)
 MODELS = Function(
     "AI_MODELS",
     "models",
@@ -308,3 +338,11 @@ MODELS = Function(
 )
 
 FUNCTIONS = {each.name: each for each in list(globals().values()) if isinstance(each, Function)}
+# It has no macro of its own. `step` counts a series' different times.
+SERIES_ANOMALIES = Function(
+    "AI_ANOMALIES of series",
+    "series_anomalies",
+    Shape.SERIES,
+    relations=ANOMALIES.relations,
+    columns={"series": int, "step": int, **ANOMALIES.columns},
+)

@@ -17,6 +17,7 @@ from tabfm_sql.models.auto.boosting import BAGGED_ROWS, grow_trees, try_trees
 from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
 from tabfm_sql.models.auto.logistic import try_logistic
 from tabfm_sql.models.auto.naive_bayes import try_naive_bayes
+from tabfm_sql.models.auto.quick import QuickAuto
 from tabfm_sql.models.auto.small_network import try_small_network
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.linear import try_linear
@@ -91,6 +92,9 @@ class Auto(Model):
         return replace(
             self, own=tuple(sorted({*own.values()})), others=others, license="; ".join(licenses)
         )
+
+    def for_every_column(self) -> Model:
+        return QuickAuto()
 
     def on(self, backend: Any) -> Auto:
         return replace(self, network=self.network.on(backend))
