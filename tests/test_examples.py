@@ -12,6 +12,8 @@ from testkit.calls import store
 
 START, AS_OF = datetime(2024, 1, 1), datetime(2024, 5, 31)
 OPTIONS = {"key": "who", "time_col": "t", "target": "sum(amount)", "horizon": 28}
+DATED = "SELECT * REPLACE (t::DATE AS t) FROM events"
+OF_OTHERS = "SELECT * REPLACE (who + 100 AS who) FROM events"
 
 
 def examples(entities="people", events="events", **options):
@@ -148,7 +150,10 @@ def test_without_as_of_it_is_the_end_of_the_events(con):
     timed = f"FROM events WHERE t <= '{last}'"
     assert as_of(timed).fetchall() == [(last + timedelta(microseconds=1), len(con.sql(timed)))]
     [(day,)] = con.sql("SELECT max(t)::DATE + INTERVAL 1 DAY FROM events").fetchall()
-    assert as_of("SELECT * REPLACE (t::DATE AS t) FROM events").fetchall() == [(day, 300)]
+    assert as_of(DATED).fetchall() == [(day, 300)]
+    # With a cutoff at noon, an event that has only a date could be from that afternoon.
+    dated = f"{DATED} WHERE t < '2024-06-01'"
+    assert as_of([timed, dated]).fetchall()[0][0] == datetime(*last.timetuple()[:3]) + timedelta(1)
 
 
 def test_a_horizon_of_months_follows_the_calendar(con):
@@ -169,8 +174,13 @@ def test_counts_and_sums_of_no_events_are_zero_and_other_nulls_get_a_notice(con,
     for target in ("count(*)", "count_if(amount > 0)", "sum(amount) FILTER (kind = 'a')"):
         found = targets(target)
         assert 0 in found and {*map(type, found)} == {float} and "is NULL" not in caplog.text
-    found = targets("max(amount)")
-    assert f"target is NULL in {found.count(None)} of {len(found)} examples" in caplog.text
+    for target in ("max(amount)", "sum(amount) / count(*) > 5", "regr_slope(amount, epoch(t))"):
+        found = targets(target)
+        assert f"target is NULL in {found.count(None)} of {len(found)} examples" in caplog.text
+        assert not any(each != each for each in found)
+    assert targets("percentile_cont(0.5) WITHIN GROUP (ORDER BY amount)") == pytest.approx(
+        targets("median(amount)")
+    )
 
 
 def test_events_may_join_lookups_and_have_odd_names_and_their_own_time_col(con):
@@ -204,11 +214,36 @@ def test_times_with_a_zone_are_read_on_the_sessions_clock(con):
     assert rows(con, examples(events=zoned, as_of="2024-05-30 15:00:00+00")) == expected
 
 
+def test_other_functions_need_no_option_but_the_label(con):
+    con.execute(f"""
+        CREATE TABLE made AS
+        SELECT who, cutoff::DATE AS cutoff, target, "events.recency_days", "events.count"
+        FROM {examples()}""")
+
+    def tested(**options):
+        return call("AI_EVALUATE", "linear", "made", label_col="target", **options)
+
+    in_full = {"time_col": "cutoff", "horizon": 28, "exclude": "who", "group_by": []}
+    expected, *others = (
+        con.sql(f"SELECT split, rows, mean_squared_error FROM {tested(**options)}").fetchall()
+        for options in (in_full, {}, {"time_col": "cutoff"})
+    )
+    assert others == [expected, expected]
+    refused(con, tested(features=["events.count"]), "time_col := 'cutoff'")
+    refused(con, tested(time_col="cutoff", as_of="2024-05-01"), "give the horizon")
+
+
 @pytest.mark.parametrize(
     ("options", "notice"),
     [
         ({}, "4 entities have no event before as_of"),
         ({"as_of": "2024-12-01"}, "long before as_of"),
+        (
+            {"events": "FROM events, range(50) WHERE t < '2024-05-29'", "horizon": 7},
+            "long before as_of",
+        ),
+        ({"as_of": "2024-05-31 12:00", "events": ["events", DATED]}, "have only a date"),
+        ({"events": ["events", OF_OTHERS]}, "events_2 has no event of any entity"),
         ({"events": "SELECT *, '$' || amount AS price FROM events"}, "events.price is text"),
     ],
 )
@@ -231,6 +266,7 @@ def test_doubtful_data_gets_a_notice(con, caplog, options, notice):
         ({"entities": "FROM people UNION ALL SELECT 5"}, ['several rows with "who" = 5']),
         ({"entities": "SELECT *, 1 AS Target FROM people"}, ['column "Target"']),
         ({"entities": "SELECT 99 AS who"}, ["No entity has an event"]),
+        ({"events": [OF_OTHERS, "events"]}, ["events has no event of any entity", '"who"']),
         ({"horizon": 76}, ["shorter than two horizons of 76d"]),
         ({"horizon": "1 month 1 day"}, ["whole months"]),
         ({"as_of": "2020-01-01"}, ["no event with a time before as_of"]),
@@ -246,3 +282,8 @@ def test_doubtful_data_gets_a_notice(con, caplog, options, notice):
 )
 def test_bad_input_is_refused_with_its_cause(con, options, words):
     refused(con, examples(**options), *words)
+
+
+def test_intervals_need_three_horizons(con):
+    options = OPTIONS | {"horizon": 80, "coverage": 0.8}
+    refused(con, call("AI_PREDICT_NEXT", "linear", "people", "events", **options), "three horizons")

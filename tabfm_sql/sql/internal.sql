@@ -20,6 +20,9 @@ FROM query(tabfm_value(tabfm_plan_csv({
     null_padding: null_padding
 }, $caller)));
 
+CREATE OR REPLACE TEMP MACRO AI_HELP(topic := '') AS TABLE
+SELECT unnest(tabfm_value(tabfm_help(coalesce(topic::VARCHAR, ''))), recursive := true);
+
 -- These types lose values, or change their layout with a setting, on the way into Arrow.
 CREATE OR REPLACE TEMP MACRO tabfm_row(r) AS
 replace_type(replace_type(replace_type(replace_type(replace_type(r,
@@ -95,3 +98,7 @@ CREATE OR REPLACE TEMP MACRO tabfm_by_kind
 CREATE OR REPLACE TEMP MACRO tabfm_exact
     (v) AS v,
     (v DOUBLE) AS TRY_CAST(v AS DECIMAL(38, 9));
+
+-- A target such as regr_slope(amount, day) is NaN for a single event, and so is missing.
+CREATE OR REPLACE TEMP MACRO tabfm_without_nan(v) AS
+if(typeof(v) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST(v AS DOUBLE)), NULL, v);

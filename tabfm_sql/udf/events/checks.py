@@ -16,17 +16,18 @@ from tabfm_sql.options import Options
 from tabfm_sql.runtime.progress import notify, set_stage
 from tabfm_sql.udf.arrow import to_frame
 from tabfm_sql.udf.events.arguments import CUTOFF, IS_QUERY, TARGET
-from tabfm_sql.udf.events.periods import Periods
+from tabfm_sql.udf.events.periods import DAY, SECOND, Periods
 
 # There are as many cutoffs as give about this many examples, within these bounds.
 EXAMPLES, MIN_CUTOFFS, MAX_CUTOFFS = 100_000, 4, 100
-# Events seem to be missing after a silence of this many days, and this many of their usual gaps.
+# Events seem to be missing after a silence of this many of their usual gaps, and of a quarter of
+# the horizon, which counts as one day at least and this many at most.
 STALE_DAYS, STALE_GAPS = 4, 20
 _KEY_KINDS = {
     "number": r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|BIGNUM|FLOAT|DOUBLE|DECIMAL\(.*\)",
     "text": r"(?s)VARCHAR|ENUM\(.*\)",
 }
-_TIME_TYPE = r"DATE|TIMESTAMP(TZ)?(_N?M?S)?( WITH TIME ZONE)?"
+TIME_TYPE = r"DATE|TIMESTAMP(TZ)?(_N?M?S)?( WITH TIME ZONE)?"
 
 
 def check_relations(
@@ -55,18 +56,34 @@ def check_history(described: pa.Array, history: pa.Array) -> int:
     if found["first"] is None:
         before = f" before as_of, {found['as_of']}" if options.as_of else ""
         raise NothingToLearnError(f"{first} has no event with a time{before}.")
-    horizon = Periods.of(options.horizon or "").name()
+    periods = Periods.of(options.horizon or "")
+    horizon = periods.name()
     if found["periods"] < 2:
         raise NothingToLearnError(
             f"The history is shorter than two horizons of {horizon}: {first} begins at "
             f"{found['first']}, and as_of is {found['as_of']}. An example needs one horizon for "
             "its features and the next for its label. Shorten horizon, or pass older events."
         )
-    if found["last_gap"] > max(STALE_DAYS * 86_400, STALE_GAPS * found["usual_gap"]):
+    if found["periods"] < 3 and options.holds_rows_out:
+        raise NothingToLearnError(
+            f"coverage, quantiles and calibrate need a history of three horizons of {horizon}, to "
+            f"test on a later cutoff, but {first} begins at {found['first']}. Leave them out, "
+            "shorten horizon, or pass older events."
+        )
+    allowed = min(max(periods.quarter, DAY), STALE_DAYS * DAY) / SECOND
+    if found["last_gap"] > max(allowed, STALE_GAPS * found["usual_gap"]):
         notify(
             f"the last event of {first} is at {found['last']}, long before as_of, "
             f"{found['as_of']}. If later ones are only missing, every entity seems to have "
             "stopped: set as_of to the end of the complete data."
+        )
+    if {True, False} <= {*found["has_dates"]} and not (
+        found["is_midnight"] and periods.is_whole_days
+    ):
+        notify(
+            "some events have only a date, and the cutoffs are not at midnight. Those later on a "
+            "cutoff's day then count as before it, which is a leak. Give as_of as a date, and "
+            "horizon in whole days."
         )
     if found["is_future"] and not options.as_of:
         notify(f"the events end in the future, at {found['as_of']}. If that is a stray, set as_of.")
@@ -78,13 +95,22 @@ def review(
 ) -> bool:
     """``texts`` are the unread text columns, and ``rows`` all the examples of some entities."""
     time_cols, options = _read(described)
-    examples, labelled, without_events = counts[0].as_py().values()
+    examples, labelled, without_events, with_events = counts[0].as_py().values()
     key = options.key or ""
     if not examples:
         raise NothingToLearnError(
             "No entity has an event before a past cutoff, so there is nothing to learn from. Check "
             f"that entities has rows, and that {quote_name(key)} has the same values as in events."
         )
+    for at, name in enumerate(time_cols):
+        if not with_events[at]:
+            cause = (
+                f"{name} has no event of any entity before as_of. Check that it has rows, and "
+                f"that {quote_name(key)} has the same values as in entities."
+            )
+            if at == 0:  # every label would be that of no events
+                raise NothingToLearnError(cause)
+            notify(cause)
     if not labelled:
         raise NothingToLearnError(
             f"target is NULL in all {examples:,} examples. Check its columns and its FILTER."
@@ -147,7 +173,7 @@ def _check_events(events: Schema, entities: Schema, key: str, time_col: str) -> 
             f"in entities. Cast one side, as in SELECT * REPLACE ({quote_name(key)}::VARCHAR AS "
             f"{quote_name(key)}) FROM ..."
         )
-    if not re.fullmatch(_TIME_TYPE, own := _type_of(events, time_col, "time_col")):
+    if not re.fullmatch(TIME_TYPE, own := _type_of(events, time_col, "time_col")):
         time = quote_name(time_col)
         raise DataError(
             f"The time_col {time} is {own[:60]} in the {events.side}. Make it a date or a "
