@@ -28,7 +28,7 @@ TOLERANCE = 0.04  # of a number, or of 1 if it is a share, since models differ a
 def results(page: str) -> Iterator[tuple[re.Match[str], str]]:
     """Each block that shows a result, which is its second group, and the result of today's code."""
     with contextlib.chdir(ROOT), tabfm_sql.connect() as con:
-        con.execute("CREATE TEMP TABLE penguins AS FROM 'tabfm_sql/demo/penguins.csv'")
+        con.execute("CREATE TEMP TABLE penguins AS FROM 'examples/penguins.csv'")
         for block in _BLOCK.finditer(page):
             sql = re.sub(r"(?m)^\.read (\S+)$", lambda line: Path(line[1]).read_text(), block[1])
             try:

@@ -196,3 +196,13 @@ def test_every_function_reads_awkward_columns_and_refuses_as_python_does(con):
     expected = [json.loads(con.execute(sql).fetchall()[0][0]) for sql in queries]
     assert [json.loads(line) for line in done.stdout.splitlines()] == expected
     assert "Write exclude := ['ids']" in done.stderr and "Python" not in done.stderr
+
+
+def test_the_examples_are_copied_once_and_never_over_a_users_files(tmp_path, capsys):
+    assert cli.main(["examples"]) == 0
+    penguins = tmp_path / "examples/penguins.csv"
+    assert not penguins.is_symlink() and len(duckdb.read_csv(penguins)) == 344
+    assert (tmp_path / "examples/dbt/profiles.yml").exists()
+    penguins.write_text("mine")
+    assert cli.main(["examples"]) == 1
+    assert "exists already" in capsys.readouterr().err and penguins.read_text() == "mine"

@@ -23,6 +23,13 @@ def _demo(_: argparse.Namespace) -> int:
     return 0
 
 
+def _examples(_: argparse.Namespace) -> int:
+    from tabfm_sql.cli.examples import copy_examples
+
+    print(copy_examples())
+    return 0
+
+
 def _doctor(_: argparse.Namespace) -> int:
     from tabfm_sql.cli.doctor import run_doctor
 
@@ -103,6 +110,9 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="predict on a small real table")
     demo.set_defaults(run=_demo)
+
+    examples = commands.add_parser("examples", help="copy the manual's examples to ./examples")
+    examples.set_defaults(run=_examples)
 
     doctor = commands.add_parser("doctor", help="report the set-up and check the models")
     doctor.set_defaults(run=_doctor)
