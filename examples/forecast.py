@@ -1,7 +1,6 @@
 """Forecasts two weeks of sales, plots one store's, and writes a report on a backtest.
 
-    ./run demo    # sets up .venv
-    .venv/bin/python examples/forecast.py
+    python examples/forecast.py    # in a clone, .venv/bin/python after ./run demo
 
 It writes forecast.svg and backtest.html into the current folder.
 """

@@ -1,6 +1,6 @@
 """Starts a Ray cluster of two one-thread workers, and predicts the same rows without it and on it.
 
-    pip install ".[ray]"
+    pip install 'tabfm-sql[ray]'
     python examples/ray_cluster.py
 
 The cluster listens on loopback only, and ends with this script. The rows are generated.
