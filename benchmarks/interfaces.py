@@ -18,16 +18,41 @@ from testkit.calls import call, store
 from testkit.reference import mixed_table
 
 BIN = Path(sys.executable).parent
-SIZES = {"small": (150, 50, 7), "large": (1500, 5000, 11)}  # context rows, queries and columns
+# Context rows, queries and columns; daily series of 400 days; customers, with 20 orders each.
+SIZES = {"small": (150, 50, 7, 3, 200), "large": (1500, 5000, 11, 500, 3000)}
+TABLES = """
+    CREATE TABLE gappy AS SELECT * REPLACE (
+        if(hash(x0) % 9 = 0, NULL, x0) AS x0, if(hash(x0) % 7 = 0, NULL, label) AS label
+    ) FROM query;
+    CREATE TABLE sales AS
+    SELECT item, DATE '2024-01-01' + t::INT AS day,
+        (1 + item % 9) * (5 + t % 7) + hash(item, t) % 8 AS label
+    FROM range({series}) a(item), range(400) b(t);
+    CREATE TABLE customers AS SELECT range AS id, range % 4 AS region FROM range({customers});
+    CREATE TABLE orders AS
+    SELECT id, DATE '2024-01-01' + (hash(id, n) % (200 + id % 300))::INT AS day,
+        hash(n, id) % 90 AS amount
+    FROM customers, range(20) t(n);
+    CREATE TABLE fitted AS FROM AI_FIT('auto', 'context')"""
 MINI = "tabfm-mini"
-CALLS = {
-    "New process": ("AI_PREDICT", MINI, "context", "query"),
-    "AI_PREDICT": ("AI_PREDICT", MINI, "context", "query"),
-    "AI_PREDICT, auto": ("AI_PREDICT", "auto", "context", "query"),
-    "AI_EVALUATE": ("AI_EVALUATE", MINI, "context"),
-    "AI_IMPORTANCE": ("AI_IMPORTANCE", MINI, "context"),
-    "AI_FEATURES": ("AI_FEATURES", "context"),
-    "AI_SUPPORT": ("AI_SUPPORT", MINI, "context"),
+SERIES = {"time_col": "day", "series_by": "item", "horizon": 14}
+EVENTS = {"key": "id", "time_col": "day", "target": "count(*) = 0", "horizon": 60}
+CALLS = {  # each with a seed of its own, so that none finds another's model
+    "New process": call("AI_PREDICT", MINI, "context", "query", seed=0),
+    "AI_PREDICT": call("AI_PREDICT", MINI, "context", "query", seed=1),
+    "AI_PREDICT, auto": call("AI_PREDICT", "auto", "context", "query", seed=2),
+    "AI_EVALUATE": call("AI_EVALUATE", MINI, "context", seed=3),
+    "AI_IMPORTANCE": call("AI_IMPORTANCE", MINI, "context", seed=4),
+    "AI_FEATURES": call("AI_FEATURES", "context", seed=5),
+    "AI_SUPPORT": call("AI_SUPPORT", MINI, "context", seed=6),
+    "AI_FIT, auto": call("AI_FIT", "auto", "context", seed=7),
+    "AI_SCORE, auto": call("AI_SCORE", "fitted", "query"),
+    "AI_FORECAST, auto": call("AI_FORECAST", "auto", "sales", **SERIES),
+    "AI_BACKTEST, auto": call("AI_BACKTEST", "auto", "sales", **SERIES),
+    "AI_EXAMPLES": call("AI_EXAMPLES", "customers", "orders", **EVENTS),
+    "AI_PREDICT_NEXT, auto": call("AI_PREDICT_NEXT", "auto", "customers", "orders", **EVENTS),
+    "AI_IMPUTE, auto": call("AI_IMPUTE", "auto", "gappy"),
+    "AI_ANOMALIES, auto": call("AI_ANOMALIES", "auto", "query"),
 }
 IN_PYTHON = """
 import sys, time, tabfm_sql
@@ -79,13 +104,14 @@ def dbt(database: Path, selects: list[str]) -> list[float]:
 
 
 def main() -> None:
-    selects = [f"FROM {call(*parts, seed=seed)}" for seed, parts in enumerate(CALLS.values())]
+    selects = [f"FROM {each}" for each in CALLS.values()]
     columns = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for size, (rows, queries, width) in SIZES.items():
+        for size, (rows, queries, width, series, customers) in SIZES.items():
             database, table = Path(scratch, f"{size}.duckdb"), mixed_table(rows + queries, width, 2)
             with connect(database) as con:
                 store(con, context=table[:rows], query=table[rows:])
+                con.execute(TABLES.format(series=series, customers=customers))
             for name, door in {"Python": python, "CLI": cli, "dbt": dbt}.items():
                 warm = door(database, selects)[1:]
                 columns[f"{name}, {size}"] = [timed(door, database, selects[:1])[1], *warm]
