@@ -1,6 +1,7 @@
 """AI_FORECAST: what it learns, what it promises, and BigQuery's form of it."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from forecasts import WEEK, forecast, series_call, store_daily, weekly_sales
 from helpers import assert_same_rows, refused
@@ -65,6 +66,24 @@ def test_a_few_points_on_a_line_leave_doubt(con, count):
     history = f"SELECT range AS t, 10 + 2 * range AS y FROM range({count})"
     lower, _, upper = matrices(forecast(con, history, "auto", frequency=1), 3)
     assert lower[0, 0] < 10 + 2 * count < upper[0, 0] and (upper - lower > 2).all()
+
+
+def test_a_forecast_that_falls_short_of_a_straight_line_is_not_certain(con):
+    lower, mean, upper = matrices(forecast(con, "SELECT range AS t, t AS y FROM range(12)"), 3)
+    assert mean[0, -1] < 14 and (lower < [12, 13, 14]).all() and (upper > [12, 13, 14]).all()
+
+
+def test_rows_are_held_in_few_bytes_and_only_until_the_series_are_read(con, at_stage):
+    con.execute("""
+        CREATE TABLE history AS
+        SELECT id, DATE '2000-01-01' + day::INT AS t, if(id < 299, id, 0.5)::DECIMAL(20, 1) AS y
+        FROM range(300) AS _(id), range(900) AS __(day) ORDER BY id = 299, hash(id, day)""")
+    held, before = [], pa.total_allocated_bytes()
+    for stage in ("reading the series", "forecasting the series"):
+        at_stage(stage, lambda: held.append((pa.total_allocated_bytes() - before) / 270_000))
+    found = forecast(con, series_by="id", horizon=1, max_context=5)
+    assert found["predicted_y"] == pytest.approx([*range(299), 0.5])
+    assert set(found["forecast_status"]) == {"ok"} and held[0] < 10 and held[1] < 1
 
 
 def test_a_freak_value_changes_little_and_a_yearly_peak_comes_again(con):

@@ -24,6 +24,7 @@ TEMPERING = 0.8  # of the likelihood, since errors are neither independent nor L
 TREND_PENALTY = 2.0  # in log likelihood
 THETA_DRIFT = 0.8  # the share of a series' mean slope that the theta method carries on
 FEW_VALUES = 8  # below which a series' own errors say little
+LEAST_SPREAD = 0.25  # as a share of the gap between the trend and the theta method
 UNSEEN_CHANGE = 0.2  # the error to expect after one value, as a share of it
 
 
@@ -64,6 +65,8 @@ def smooth(values: Floats, horizon: int) -> Smoothed:
     # Two points lie on a line, and three may. That does not make the next one certain.
     guess = np.abs(slope) + UNSEEN_CHANGE * mean(np.abs(values))[:, None] / known
     doubt = ((FEW_VALUES - known) / (FEW_VALUES - 1)).clip(0)
+    # A straight line is fitted exactly, but a blend with the theta method falls short of it.
+    spread = np.maximum(spread, LEAST_SPREAD * np.abs(found["trend"] - found["theta"]))
     return Smoothed(found, np.maximum(spread, doubt * guess * np.sqrt(ahead)))
 
 
