@@ -16,6 +16,7 @@ from tabfm_sql.limits import MAX_MEMBERS, MAX_QUANTILES
 from tabfm_sql.names import fold, quote_text
 
 UNSET = "(not set)"  # a macro's default for an option that refuses NULL
+NO_LABEL = "(no label)"  # the label_col of a function that needs none
 MEMBERS, PRESET_MEMBERS = 4, 32
 FORECAST_COVERAGE = 0.8
 Parser = Callable[[Any], Any]  # raises ValueError with what it expected
@@ -176,6 +177,9 @@ class Options:
     categorical: tuple[str, ...] | None = _option(
         None, _names, "Columns to read as categories, such as numbers that are really codes"
     )
+    columns: tuple[str, ...] | None = _option(
+        None, _names, "The only columns to fill, or to judge", affects_fit=False
+    )
     text_model: str | None = _option(
         None,
         _text("a folder, or a model on the hub such as 'sentence-transformers/all-MiniLM-L6-v2'"),
@@ -258,6 +262,15 @@ class Options:
         "How long after its `time_col` a row's label becomes known: "
         "an INTERVAL, or a number of days. Of a forecast: an INTERVAL, or a number of steps",
         refuses_null=True,
+    )
+    key: str | None = _option(
+        None, _name, "The column that ties events to their entity", affects_fit=False
+    )
+    target: str | None = _option(
+        None,
+        _text("an aggregate in a string, such as 'sum(amount)'"),
+        "What to predict: an aggregate over an entity's events in the next `horizon`",
+        affects_fit=False,
     )
     half_life: float | None = _option(
         None,
@@ -348,7 +361,12 @@ class Options:
     @property
     def not_null(self) -> list[str]:
         """The columns that a context row needs a value in."""
-        return [self.label_col, *(self.partition_by or ()), *filter(None, [self.time_col])]
+        label = [self.label_col] if self.has_label else []
+        return [*label, *(self.partition_by or ()), *filter(None, [self.time_col])]
+
+    @property
+    def has_label(self) -> bool:
+        return self.label_col != NO_LABEL
 
     @property
     def not_features(self) -> list[str]:
@@ -362,7 +380,7 @@ class Options:
     @property
     def always_read(self) -> list[str]:
         """The context's columns that are needed whatever `features` and `exclude` say."""
-        return [*self.not_null, *(self.group_by or ())]
+        return [*self.not_null, *(self.group_by or ()), *(self.columns or ())]
 
     @property
     def series_keys(self) -> tuple[str, ...]:
@@ -385,7 +403,7 @@ class Options:
         for name in ("as_of", "horizon", "half_life"):
             if getattr(self, name) is not None and self.time_col is None:
                 raise ArgumentError(f"{name} needs time_col := '...', the column of times.")
-        for name in ("features", "partition_by", "candidates"):
+        for name in ("features", "columns", "partition_by", "candidates"):
             if getattr(self, name) == ():
                 what = "models" if name == "candidates" else "columns"
                 raise ArgumentError(f"{name} is an empty list. Name some {what}, or leave it out.")
@@ -398,6 +416,7 @@ class Options:
             roles[fold(name)] = "in partition_by"
         named = {
             "features": self.features,
+            "columns": self.columns,
             "group_by": self.group_by,
             "time_col": [self.time_col or ""],
         }

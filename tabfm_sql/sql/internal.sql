@@ -20,6 +20,9 @@ FROM query(tabfm_value(tabfm_plan_csv({
     null_padding: null_padding
 }, $caller)));
 
+CREATE OR REPLACE TEMP MACRO AI_HELP(topic := '') AS TABLE
+SELECT unnest(tabfm_value(tabfm_help(coalesce(topic::VARCHAR, ''))), recursive := true);
+
 -- These types lose values, or change their layout with a setting, on the way into Arrow.
 CREATE OR REPLACE TEMP MACRO tabfm_row(r) AS
 replace_type(replace_type(replace_type(replace_type(replace_type(r,
@@ -82,3 +85,20 @@ CREATE OR REPLACE TEMP MACRO tabfm_as_time
 
 -- BigQuery's forecasts have timestamps, also for a column of dates.
 CREATE OR REPLACE TEMP MACRO tabfm_timestamp (t) AS t, (t DATE) AS t::TIMESTAMP;
+
+-- How a column of events is summed up. The field's name says which of COLUMNS picks it.
+CREATE OR REPLACE TEMP MACRO tabfm_by_kind
+    (v) AS {other: NULL::BOOLEAN},
+    (v VARIANT) AS {other: NULL::BOOLEAN},
+    (v DOUBLE) AS {number: if(abs(v::DOUBLE) < 1e22, v::DOUBLE, NULL)},
+    (v BOOLEAN) AS {number: v::DOUBLE},
+    (v VARCHAR) AS {text: v::VARCHAR};
+
+-- A sum of DOUBLEs depends on their order, and so on the threads. One of DECIMALs does not.
+CREATE OR REPLACE TEMP MACRO tabfm_exact
+    (v) AS v,
+    (v DOUBLE) AS TRY_CAST(v AS DECIMAL(38, 9));
+
+-- A target such as regr_slope(amount, day) is NaN for a single event, and so is missing.
+CREATE OR REPLACE TEMP MACRO tabfm_without_nan(v) AS
+if(typeof(v) IN ('FLOAT', 'DOUBLE') AND isnan(TRY_CAST(v AS DOUBLE)), NULL, v);

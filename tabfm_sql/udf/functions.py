@@ -6,11 +6,11 @@ a STRUCT, so that the shell can start without importing Arrow.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
-from tabfm_sql.options import FORECAST_COVERAGE
+from tabfm_sql.options import FORECAST_COVERAGE, NO_LABEL
 
 
 class Shape(Enum):
@@ -20,6 +20,7 @@ class Shape(Enum):
     TABLE = "a small table: run(call), or run(call, test_table) with two relations, gives its rows"
     CONTEXT_ROWS = "rows of the context: run(call) gives each one's `position` and added columns"
     QUERY_ROWS = "each query row with added columns: run(call, query_schema) gives a ScoreBatch"
+    EXAMPLES = "rows that SQL alone makes from entities and events: udf/events/, and no task"
     SCORED_ROWS = "the same from a fitted table: run(table, query_schema) gives a ScoreBatch"
     SERIES = "rows about the series of a history: run(series_call) gives them as Arrow structs"
 
@@ -30,6 +31,8 @@ class Function:
     task: str  # its file in tasks/
     shape: Shape
     columns: dict[str, Any]
+    summary: str = ""  # for AI_HELP
+    example: str = ""  # the arguments of a typical call, for AI_HELP
     relations: tuple[str, ...] = ("context_query",)  # a TABLE's second one is optional
     options: tuple[str, ...] = ()
     default_model: str | None = None  # with one, `model` is an option and not the first argument
@@ -39,10 +42,12 @@ class Function:
     # Then outputs.py names and types its columns after the label, or for a TABLE its `signature`.
     predicts_label: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)  # where they differ from an option's
+    # Then its one relation is both the context and the query, and label_col has no default.
+    is_unsupervised: bool = False
 
     @property
     def takes_model(self) -> bool:
-        return self.shape not in (Shape.LISTING, Shape.SCORED_ROWS)
+        return self.shape not in (Shape.LISTING, Shape.EXAMPLES, Shape.SCORED_ROWS)
 
     @property
     def udf(self) -> str:
@@ -66,6 +71,8 @@ PREDICT = Function(
     "AI_PREDICT",
     "predict",
     Shape.QUERY_ROWS,
+    summary="Predicts a column for each query row, from labelled rows",
+    example="'auto', 'history', 'customers', label_col := 'churned'",
     relations=("context_query", "query_table"),
     options=(
         *_FITTING,
@@ -110,6 +117,8 @@ FIT = Function(
     "AI_FIT",
     "fit",
     Shape.TABLE,
+    summary="Fits a model once, and returns it as a table for AI_SCORE",
+    example="'auto', 'history', label_col := 'churned'",
     options=(*PREDICT.options, "distill"),
     predicts_label=True,
     columns={
@@ -141,14 +150,42 @@ SCORE = Function(
     "AI_SCORE",
     "score",
     Shape.SCORED_ROWS,
+    summary="Predicts from the table that AI_FIT gave",
+    example="'churn_model', 'customers'",
     relations=("fitted", "query_table"),
     predicts_label=True,
     columns=PREDICT.columns,
+)
+EXAMPLES = Function(
+    "AI_EXAMPLES",
+    "examples",
+    Shape.EXAMPLES,
+    summary="The labels and features that AI_PREDICT_NEXT learns from",
+    example="'customers', 'orders', key := 'id', time_col := 'day', "
+    "target := 'count(*) = 0', horizon := 90",
+    relations=("entities", "events"),
+    options=("key", "time_col", "target", "horizon", "as_of", "task", "exclude"),
+    columns={},
+)
+PREDICT_NEXT = replace(
+    PREDICT,
+    name="AI_PREDICT_NEXT",
+    summary="Predicts churn, spend or another aggregate of future events",
+    example="'auto', 'customers', 'orders', key := 'id', time_col := 'day', "
+    "target := 'count(*) = 0', horizon := 90",
+    relations=EXAMPLES.relations,
+    options=tuple(
+        name
+        for name in dict.fromkeys([*EXAMPLES.options, *PREDICT.options])
+        if name not in ("label_col", "group_by")
+    ),
 )
 EVALUATE = Function(
     "AI_EVALUATE",
     "evaluate",
     Shape.TABLE,
+    summary="Tests one model or several on rows that they have not seen",
+    example="'auto', 'history', label_col := 'churned'",
     relations=("context_query", "test_table"),
     options=(*_FITTING, "calibrate", "folds", "draws", *_STRUCTURE, "positive", *_LEARNING),
     takes_several_models=True,
@@ -186,6 +223,8 @@ IMPORTANCE = Function(
     "AI_IMPORTANCE",
     "importance",
     Shape.TABLE,
+    summary="How much the predictions rely on each column",
+    example="'auto', 'history', label_col := 'churned'",
     options=(*_FITTING, *_STRUCTURE, *_LEARNING),
     partition_column="partition",
     columns={"partition": str, "feature": str, "importance": float, "importance_std": float},
@@ -194,6 +233,8 @@ SUPPORT = Function(
     "AI_SUPPORT",
     "support",
     Shape.CONTEXT_ROWS,
+    summary="The context rows that a model would read",
+    example="'auto', 'history', label_col := 'churned'",
     options=(*_FITTING, *_STRUCTURE, *_LEARNING),
     partition_column="_support_partition",
     columns={
@@ -208,6 +249,8 @@ FEATURES = Function(
     "AI_FEATURES",
     "features",
     Shape.TABLE,
+    summary="How each column is read, and whether it may be a leak",
+    example="'history', label_col := 'churned'",
     options=(*_COLUMNS, *_SUPPORT, *_STRUCTURE),
     default_model="tabfm-mini",
     partition_column="partition",
@@ -234,6 +277,9 @@ FORECAST = Function(
     "AI_FORECAST",
     "forecast",
     Shape.SERIES,
+    summary="Forecasts the next steps of many series, with intervals",
+    example="'auto', 'sales', label_col := 'units', time_col := 'day', "
+    "series_by := ['store'], horizon := 28",
     relations=("history", "future"),
     options=(*_SERIES_OPTIONS, "quantiles"),
     defaults={"coverage": FORECAST_COVERAGE},
@@ -248,6 +294,9 @@ BACKTEST = Function(
     "AI_BACKTEST",
     "backtest",
     Shape.SERIES,
+    summary="Tests forecasts on the latest steps of each series",
+    example="'auto', 'sales', label_col := 'units', time_col := 'day', "
+    "series_by := ['store'], horizon := 28",
     relations=FORECAST.relations,
     options=(*_SERIES_OPTIONS, "folds"),
     takes_several_models=True,
@@ -270,10 +319,43 @@ BACKTEST = Function(
         ],
     },
 )
+_CLEANING = (
+    *("columns", "features", "exclude", "categorical", "partition_by"),
+    *("n_ensembles", "precision", "seed", "max_context"),
+)
+IMPUTE = Function(
+    "AI_IMPUTE",
+    "impute",
+    Shape.QUERY_ROWS,
+    summary="Fills a table's gaps, each column from the others",
+    example="'auto', 'customers'",
+    relations=("table",),
+    options=_CLEANING,
+    is_unsupervised=True,
+    columns={"imputed": [str], "cells": [str]},  # outputs.py puts each cell into its column
+)
+ANOMALIES = Function(
+    "AI_ANOMALIES",
+    "anomalies",
+    Shape.QUERY_ROWS,
+    summary="Finds odd rows, or odd points of series",
+    example="'auto', 'customers'",
+    relations=("table",),
+    options=(*_CLEANING, "label_col", "time_col", "series_by", "frequency"),
+    defaults={"label_col": NO_LABEL},
+    is_unsupervised=True,
+    columns={
+        "anomaly_score": float,
+        "is_anomaly": bool,
+        "anomaly_column": str,
+        "expected_value": str,
+    },
+)
 MODELS = Function(
     "AI_MODELS",
     "models",
     Shape.LISTING,
+    summary="Lists the models, with their licences",
     relations=(),
     columns={
         "name": str,
@@ -289,3 +371,11 @@ MODELS = Function(
 )
 
 FUNCTIONS = {each.name: each for each in list(globals().values()) if isinstance(each, Function)}
+# It has no macro of its own. `step` counts a series' different times.
+SERIES_ANOMALIES = Function(
+    "AI_ANOMALIES of series",
+    "series_anomalies",
+    Shape.SERIES,
+    relations=ANOMALIES.relations,
+    columns={"series": int, "step": int, **ANOMALIES.columns},
+)

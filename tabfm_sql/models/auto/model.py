@@ -17,6 +17,7 @@ from tabfm_sql.models.auto.boosting import BAGGED_ROWS, grow_trees, try_trees
 from tabfm_sql.models.auto.gaussian_process import try_gaussian_process
 from tabfm_sql.models.auto.logistic import try_logistic
 from tabfm_sql.models.auto.naive_bayes import try_naive_bayes
+from tabfm_sql.models.auto.quick import QuickAuto
 from tabfm_sql.models.auto.small_network import try_small_network
 from tabfm_sql.models.base import WHOLE_POOL, Model, Predictor
 from tabfm_sql.models.classical.linear import try_linear
@@ -31,6 +32,8 @@ from tabfm_sql.runtime.progress import set_stage
 
 LINEAR_ROWS = 50_000
 GAUSSIAN_ROWS = 5000  # past this, the small network does its job at less cost
+# On a large pool of more columns than this, further members of the network cost more than they add.
+WIDE_COLUMNS = 50
 NETWORK_TRUST = 5  # how many times another candidate's weight the network is expected to earn
 # Target encodings carry the signal if they bring the error below this share of that without them.
 # A large pool has rows enough for trees to add to them, unless little of the error is left.
@@ -90,6 +93,9 @@ class Auto(Model):
             self, own=tuple(sorted({*own.values()})), others=others, license="; ".join(licenses)
         )
 
+    def for_every_column(self) -> Model:
+        return QuickAuto()
+
     def on(self, backend: Any) -> Auto:
         return replace(self, network=self.network.on(backend))
 
@@ -109,6 +115,8 @@ class Auto(Model):
 
     def _blend(self, options: Options, data: TrainingSet) -> Blend:
         cv, rows = CrossValidation(data, small_seed(options)), len(data)
+        if rows > BAGGED_ROWS and data.inputs.width > WIDE_COLUMNS:
+            options = replace(options, n_ensembles=options.n_ensembles or 1)
         candidates = {self.network.name: _try_model(self.network, cv, options)}
         if rows <= GAUSSIAN_ROWS:
             candidates["gaussian process"] = try_gaussian_process(cv)
