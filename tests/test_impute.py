@@ -112,7 +112,9 @@ def test_columns_names_the_only_ones_to_fill(orders):
         ("range % 20 AS customer_id", "a key"),
         ("range + 1000 AS invoice", "a key"),
         ("md5(range::VARCHAR)::UUID AS token", "a key"),
-        ("'user' || range || '@example.com' AS email", "free text"),
+        ("'user' || range % 20 || '@example.com' AS email", "a key"),
+        ("'+1555' || 1000000 + range * 7919 AS mobile", "a key"),
+        ("100000000 + range * 7919 AS ssn", "a key"),
         ("'The parcel came ' || range || ' days late and was wet' AS remark", "free text"),
     ],
 )
@@ -122,6 +124,19 @@ def test_keys_and_free_text_are_never_made_up(con, cell, what):
         SELECT range % 3 AS k, if(range % 7 = 0, NULL, {sql}) AS {name} FROM range(100)""")
     assert one(con, f"SELECT count({name}), max(len(imputed)) FROM {impute()}") == (85, 0)
     refused(con, impute(columns=[name]), name, what, "never made up")
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("SELECT t.* FROM t, range(3)", {}),
+        ("SELECT *, i // 3 AS p FROM t", {"partition_by": ["p"]}),
+    ],
+)
+def test_repeated_rows_and_tiny_partitions_do_not_hide_a_key(con, source, options):
+    con.execute("""CREATE TABLE t AS SELECT range AS i, nullif(i, i // 9 * 9) + 1000 AS ticket,
+        'INV-' || ticket AS invoice, 'Parcel ' || ticket || ' was late' AS remark FROM range(90)""")
+    assert one(con, f"SELECT max(len(imputed)) FROM {impute(source, **options)}") == (0,)
 
 
 def test_gaps_that_mean_something_are_filled_only_by_name(con, caplog):

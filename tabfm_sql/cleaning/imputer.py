@@ -59,7 +59,10 @@ def _reason_to_leave(sample: Sample, target: int) -> str | None:
     if isinstance(variable, Numeric) and variable.is_date:
         return "holds dates"
     is_gap = np.isnan(values)
-    if len(only := np.unique(values[~is_gap])) == 1:
+    only = np.unique(values[~is_gap])
+    if len(only) == np.count_nonzero(~is_gap) <= 2:
+        return "has too few values to tell it from a key"
+    if len(only) == 1:
         text = plain(variable.write(only)[0].as_py())
         if is_gap.mean() > 0.5 or TRUTH.get(text) or text in ("1", "x"):
             return "has only one value, so a gap may mean no"

@@ -84,8 +84,11 @@ class Sample:
         columns = [self.frame.columns[column.key] for column in pool.features]
         roles = read_roles((c for c in columns if c.kind is not Kind.OTHER), options)
         categorical = {*map(fold, options.categorical or ())}
+        copies = _copies_of_a_row([*roles])
         found = {
-            c: variable_of(c, role, self.table_rows, c.key[0] in categorical, is_for_anomalies)
+            c: variable_of(
+                c, role, self.table_rows, copies, c.key[0] in categorical, is_for_anomalies
+            )
             for c, role in roles.items()
         }
         columns = [column for column, variable in found.items() if variable]
@@ -193,6 +196,13 @@ class Sample:
 
     def _names(self, variables: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.variables[at].column.name for at in variables)
+
+
+def _copies_of_a_row(columns: list[Column]) -> float:
+    """On average."""
+    table = pa.table({str(at): column.values for at, column in enumerate(columns)})
+    different = table.group_by(table.column_names, use_threads=False).aggregate([])
+    return float(len(table) / len(different)) if len(table) else 1.0
 
 
 def _trained(fitted: FittedModel) -> FittedModel:

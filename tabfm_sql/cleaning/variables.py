@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
@@ -22,17 +23,23 @@ from tabfm_sql.features.readers import (
     NumberReader,
     map_distinct,
 )
-from tabfm_sql.features.roles import Role, is_id, is_key
+from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, NEARLY_UNIQUE, Role, is_id, is_key
 from tabfm_sql.features.text.spelling import means_missing
 from tabfm_sql.features.whole_numbers import is_named_like_amount, is_named_like_code
 from tabfm_sql.series.frequency import DAY, MONDAY, WEEK, YEAR
 
 KEY, FREE_TEXT = "a key", "free text"
 MOSTLY_UNIQUE = 0.7  # different values for each filled cell
+MAX_COPIES = 5  # of a row, that are put down to a join or to loading it again
 SENTENCE_SPACES = 5
 FEW_CODES, MIN_KEYS = 30, 20  # different whole numbers
 MAX_PLACES = 6
 SKEWED = 0.5
+_NUMBER_NAME = re.compile(
+    r"(?i)(phone|mobile|(^|[\W_])(tel|fax|ssn|iban|imei|isbn|ean|gtin|upc|barcode|passport|card"
+    r"|serial|tracking))([\W_]?(no|nr|num|number|\d))?$"
+)
+_LONG_NUMBER, _EMAIL = r"^([^\d]*\d){7}", r"^\s*[^@\s]+@[^@\s]+\.\pL+\s*$"
 
 
 class Variable(ABC):
@@ -156,16 +163,22 @@ class Numeric(Variable):
 
 
 def variable_of(
-    column: Column, role: Role, rows: float, is_categorical: bool, takes_logs: bool
+    column: Column, role: Role, rows: float, copies: float, is_categorical: bool, takes_logs: bool
 ) -> Variable | None:
-    """For a column that is sampled from that many ``rows``. None if it has no usable value."""
+    """None for a column with no usable value.
+
+    It is sampled from that many ``rows``, with that many ``copies`` of each on average.
+    """
     cells = blank_as_null(column).values.drop_null()
     if not len(cells):
         return None
-    is_unique = pc.count_distinct(cells).as_py() > max(2, MOSTLY_UNIQUE * len(cells))
+    count = pc.count_distinct(cells).as_py()
+    # A few categories repeat whole rows by themselves.
+    filled = len(cells) / (min(copies, MAX_COPIES) if count > MAX_PLAIN_CATEGORIES else 1)
+    is_unique = count > max(2, MOSTLY_UNIQUE * filled)
     if is_categorical:
         return Categorical(column)
-    if is_key(column) or is_id(column):
+    if is_key(column) or is_id(column) or _identifies_someone(column, cells):
         return Categorical(column, KEY)
     read = role.read
     if column.kind not in TEXTUAL:  # a role has no reader for a constant
@@ -187,9 +200,8 @@ def variable_of(
         is_whole = not (distinct % 1).any()
         if len(distinct) <= 2 or (is_whole and _are_codes(column, distinct, len(cells))):
             return Categorical(column, KEY if is_unique else None)
-        is_count = (
-            len(distinct) == len(cells) >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
-        )
+        is_distinct = count >= max(MIN_KEYS, filled * (1 if copies == 1 else NEARLY_UNIQUE))
+        is_count = is_distinct and distinct[-1] < distinct[0] + 1.1 * rows * filled / len(cells)
         if is_whole and is_count:  # the rows are numbered
             return Numeric(column, read, False, KEY)
     return Numeric(column, read, takes_logs)
@@ -201,6 +213,17 @@ def fences(distinct: Floats) -> tuple[float, float]:
     low, high = distinct[ends], distinct[-1 - ends]
     with np.errstate(over="ignore"):
         return float(low - 2 * (high - low)), float(high + 2 * (high - low))
+
+
+def _identifies_someone(column: Column, cells: pa.Array) -> bool:
+    """Email addresses, and long numbers named as those of phones or cards, however they repeat."""
+    is_named = column.kind in (Kind.TEXT, *NUMERIC) and _NUMBER_NAME.search(column.name)
+    if not (is_named or column.kind is Kind.TEXT):
+        return False
+    if pa.types.is_floating(cells.type) and (np.nan_to_num(cells, posinf=0, neginf=0) % 1).any():
+        return False
+    texts, pattern = cells.cast(pa.string()), _LONG_NUMBER if is_named else _EMAIL
+    return bool(pc.mean(pc.match_substring_regex(texts, pattern)).as_py() > 0.5)
 
 
 def _are_codes(column: Column, distinct: Floats, filled: int) -> bool:
