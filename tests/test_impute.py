@@ -170,6 +170,16 @@ def test_blanks_and_nan_are_gaps_but_a_remark_is_not(con):
     ]
 
 
+@pytest.mark.parametrize("function", ["AI_IMPUTE", "AI_ANOMALIES"])
+def test_a_tiny_partition_does_not_stop_the_others(con, function):
+    con.execute("""CREATE TABLE t AS SELECT range < 4 AS is_tiny, range % 4 AS k,
+        if(range % 15 = 0, NULL, 'abcd'[k + 1]) AS letter FROM range(40)""")
+    cleaned = call(function, "auto", "t", columns=["letter"], partition_by=["is_tiny"])
+    assert one(con, f"SELECT count(letter) FROM {cleaned}") == (
+        39 if function == "AI_IMPUTE" else 37,
+    )
+
+
 def test_a_partition_learns_only_from_its_own_rows(con):
     con.execute("""
         CREATE TABLE gappy AS SELECT range AS id, ['a', 'b', 'c', NULL][1 + range % 4] AS tenant,

@@ -32,7 +32,7 @@ def fill_gaps(
             continue
         model = keep(target, partial(_fit, sample, target))
         if isinstance(model, str):
-            notify(model)
+            notify(f"in a partition: {model}" if sample.options.partition_by else model)
             continue
         table = table or sample.read(frame)
         found = model.predict(table, rows)

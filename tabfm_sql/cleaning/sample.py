@@ -14,6 +14,7 @@ from tabfm_sql.cleaning.dependence import dependence, quantile_bins
 from tabfm_sql.cleaning.variables import (
     FREE_TEXT,
     KEY,
+    MIN_KEYS,
     Categorical,
     Numeric,
     Variable,
@@ -111,7 +112,8 @@ class Sample:
             for at, c in enumerate(columns)
             if len(c.path) == 1 and (not named or c.key[0] in named)
         ]
-        if named:
+        # In a few rows, categories look like keys. That must not stop the other partitions.
+        if named and (len(pool) >= MIN_KEYS or not options.partition_by):
             raise_together([*filter(None, map(self.refusal, self.chosen))], is_of_context=True)
 
     def refusal(self, target: int) -> DataError | None:
