@@ -154,6 +154,21 @@ def test_gaps_that_mean_something_are_filled_only_by_name(con, caplog):
     assert one(con, f"SELECT count(refund) FROM {impute(columns=['refund'])}") == (150,)
 
 
+@pytest.mark.parametrize(
+    ("others", "rows"),
+    [
+        ("is_due", 30),
+        ("if(is_due, ['A10', 'B20'][1 + i % 2], NULL) AS coupon", 200),
+        (", ".join(f"sin(i + {at}) AS c{at}" for at in range(30)) + ", is_due", 300),
+    ],
+    ids=["short", "absent together", "wide"],
+)
+def test_gaps_that_mean_something_are_seen_in_any_table(con, others, rows):
+    source = f"""SELECT {others}, if(is_due, sin(i), NULL) AS discount
+        FROM (SELECT range AS i, hash(range) % 9 = 0 AS is_due FROM range({rows}))"""
+    assert one(con, f"SELECT max(len(imputed)) FROM {impute(source)}") == (0,)
+
+
 def test_blanks_and_nan_are_gaps_but_a_remark_is_not(con):
     con.execute("""
         CREATE TABLE gappy AS SELECT range % 2 AS k,

@@ -10,7 +10,8 @@ from tabfm_sql.data.arrays import Flags, Floats, Ints
 
 NEARLY_ALL = 0.99
 MIN_EXPLAINED = 0.5  # the share of a column's gaps that another must account for
-MIN_EVIDENCE = 9  # the log of a likelihood ratio
+# The log of a likelihood ratio. Less is asked where most cells would be made up.
+MIN_EVIDENCE, MIN_EVIDENCE_IF_MOSTLY_GAPS = 9, 4
 
 
 def quantile_bins(values: Floats, count: int) -> Ints:
@@ -52,7 +53,8 @@ def determines_gaps(bins: Ints, is_gap: Flags) -> bool:
     inside = is_empty[bins]
     evidence = _entropy(is_gap) - _entropy(is_gap[inside]) - _entropy(is_gap[~inside])
     choices = math.comb(int(np.count_nonzero(sizes)), int(is_empty.sum()))
-    return evidence - math.log(choices) > MIN_EVIDENCE
+    needed = MIN_EVIDENCE_IF_MOSTLY_GAPS if is_gap.mean() > 0.5 else MIN_EVIDENCE
+    return evidence - math.log(choices) > needed
 
 
 def _entropy(flags: Flags) -> float:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from tabfm_sql.cleaning.dependence import determines_gaps, quantile_bins
+from tabfm_sql.cleaning.dependence import determines_gaps
 from tabfm_sql.cleaning.sample import ColumnModel, Keep, Sample
 from tabfm_sql.cleaning.variables import Categorical, Numeric
 from tabfm_sql.data.arrays import Ints
@@ -16,8 +16,6 @@ from tabfm_sql.data.frame import Frame
 from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES
 from tabfm_sql.features.text.spelling import TRUTH, plain
 from tabfm_sql.names import quote_text
-
-COMPARED_ROWS = 10_000  # on which gaps are explained
 
 
 def fill_gaps(
@@ -66,13 +64,15 @@ def _reason_to_leave(sample: Sample, target: int) -> str | None:
         text = plain(variable.write(only)[0].as_py())
         if is_gap.mean() > 0.5 or TRUTH.get(text) or text in ("1", "x"):
             return "has only one value, so a gap may mean no"
-    for other in sample.related(target):
-        cells, by = sample.rows.values[:COMPARED_ROWS, other], sample.variables[other]
-        if isinstance(by, Categorical) and by.count > MAX_PLAIN_CATEGORIES:
+    for other in sample.features:
+        by = sample.variables[other]
+        if other == target or (isinstance(by, Categorical) and by.count > MAX_PLAIN_CATEGORIES):
             continue  # a customer whose age is unknown has that gap in every row
-        bins = quantile_bins(cells, MAX_PLAIN_CATEGORIES)
-        if isinstance(by, Numeric) and by.is_date:  # a gap there says that nothing happened
-            bins += 1
-        if determines_gaps(bins, is_gap[:COMPARED_ROWS]):
+        bins = sample.fine_bins[other]
+        # A missing date says that nothing happened. So do gaps that most rows have in both columns,
+        # as in a coupon and its discount.
+        if (isinstance(by, Numeric) and by.is_date) or is_gap.mean() > 0.5:
+            bins = bins + 1
+        if determines_gaps(bins, is_gap[: len(bins)]):
             return f"has its gaps where {by.column.sql} says so"
     return None

@@ -27,7 +27,7 @@ from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.errors import DataError, NothingToLearnError, raise_together
 from tabfm_sql.features.plan import read_roles
-from tabfm_sql.features.roles import is_key
+from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, is_key
 from tabfm_sql.fitted.contexts import CachedPredictor, Contexts
 from tabfm_sql.fitted.fit import Fitter
 from tabfm_sql.fitted.model import FittedModel
@@ -39,6 +39,7 @@ from tabfm_sql.runtime.cancellation import check_cancelled
 
 MAX_FEATURES = 24  # of one column's model, so that time grows with the width and not its square
 COMPARED_ROWS, BINS = 4000, 8  # on which those are chosen
+EXPLAINED_ROWS = 10_000  # on which gaps are explained
 MAX_CLASS_CELLS = 8 * 10**6  # rows times classes, of one column's model
 
 # Gives what is kept under that name for one partition, and builds it the first time.
@@ -186,6 +187,12 @@ class Sample:
             strength = dependence(self._bins[:, target], self._bins[:, others])
             others = np.sort(others[np.argsort(-strength, kind="stable")[:MAX_FEATURES]])
         return others.tolist()
+
+    @cached_property
+    def fine_bins(self) -> list[Ints]:
+        """Of each variable in the first rows, with a bin for each of a few categories."""
+        columns = self.rows.values[:EXPLAINED_ROWS].T
+        return [quantile_bins(column, MAX_PLAIN_CATEGORIES) for column in columns]
 
     @cached_property
     def _bins(self) -> Ints:
