@@ -79,6 +79,15 @@ def test_a_filled_cell_has_its_column_s_type(con):
     assert con.sql("SELECT * EXCLUDE (imputed) FROM filled EXCEPT FROM truth").fetchall() == []
 
 
+@pytest.mark.parametrize(
+    "cell", ["(k / 10 + 19.99)::FLOAT", "to_milliseconds(k * 200 + 100)", "to_days(k * 3 - 4)"]
+)
+def test_a_filled_cell_is_written_as_the_others_are(con, cell):
+    con.execute(f"""CREATE TABLE gappy AS SELECT (hash(range) % 4)::INT AS k,
+        if(range % 13 = 0, NULL, {cell}) AS x FROM range(80)""")
+    assert one(con, f"SELECT bool_and(x::TEXT = ({cell})::TEXT) FROM {impute()}") == (True,)
+
+
 def test_other_cells_are_untouched_bit_for_bit(con):
     con.execute("""
         CREATE TABLE gappy AS SELECT

@@ -103,7 +103,10 @@ class Numeric(Variable):
         filled = np.flatnonzero(~np.isnan(values))
         distinct, first = np.unique(values[filled], return_index=True)
         self._low, self._high = distinct[0], distinct[-1]
-        self.step, self._places = grid_of(distinct)
+        is_single = column.sql_type == "FLOAT"  # whose 19.99 is 19.9899997... as a double
+        self.step, self._places = grid_of(
+            distinct.astype(np.float32).astype(str).astype(float) if is_single else distinct
+        )
         # Text keeps its spelling, and very long numbers their digits, by copying the nearest cell.
         self._copied: tuple[Floats, pa.Array] | None = None
         if column.kind is Kind.TEXT or (isinstance(read, NumberReader) and read.origin):
@@ -263,7 +266,8 @@ def _as_text(column: Column) -> pa.Array:
     if column.kind is Kind.BOOLEAN:
         values = values.cast(pa.bool_())
     elif column.kind is Kind.DURATION:
-        values = pa.array(map(_clock, values.to_pylist()), pa.string())
+        has_days = column.sql_type == "INTERVAL"
+        values = pa.array((_clock(each, has_days) for each in values.to_pylist()), pa.string())
     elif column.kind is Kind.INSTANT:
         seconds = np.asarray(values)
         if column.sql_type == "DATE":
@@ -277,7 +281,11 @@ def _as_text(column: Column) -> pa.Array:
     return values.cast(pa.string())
 
 
-def _clock(seconds: float) -> str:
-    """As both a TIME and an INTERVAL are written."""
-    minutes, second = divmod(int(abs(seconds)), 60)
-    return f"{'-' * (seconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
+def _clock(seconds: float, has_days: bool) -> str:
+    """As a TIME is written, or an INTERVAL."""
+    sign = "-" * (seconds < 0)
+    whole, microseconds = divmod(round(abs(seconds) * 10**6), 10**6)
+    days, whole = divmod(whole, int(DAY)) if has_days else (0, whole)
+    clock = f"{sign}{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"
+    clock += f".{microseconds:06}".rstrip("0").rstrip(".")
+    return f"{sign}{days} days {clock}" if days else clock
