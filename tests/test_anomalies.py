@@ -104,6 +104,14 @@ def test_a_huge_value_and_a_misspelt_category_stand_out_but_a_gap_does_not(con):
     assert flagged == [(5, "it's"), (9, "x")]
 
 
+def test_infinity_is_a_fault_and_the_year_9999_is_not(con):
+    con.execute("""CREATE TABLE t AS SELECT range AS id, if(id = 7, 1 / 0, sin(id)) AS ratio,
+        if(id % 25 = 0, DATE '9999-12-31', DATE '2024-01-01' + id::INT % 90) AS valid_to,
+        DATE '9999-12-31' AS closed FROM range(200)""")
+    flagged = con.sql(f"SELECT id, anomaly_column FROM {judge(model='linear')} WHERE is_anomaly")
+    assert flagged.fetchall() == [(7, "ratio")]
+
+
 def test_another_model_judges_too(orders):
     judged = judge("SELECT id, product, department FROM t LIMIT 300", "linear")
     top = f"SELECT list_sort(arg_max(id, anomaly_score, 3)) FROM {judged}"

@@ -27,6 +27,7 @@ from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, NEARLY_UNIQUE, Role, 
 from tabfm_sql.features.text.spelling import means_missing
 from tabfm_sql.features.whole_numbers import is_named_like_amount, is_named_like_code
 from tabfm_sql.series.frequency import DAY, MONDAY, WEEK, YEAR
+from tabfm_sql.series.history import YEAR_9999
 
 KEY, FREE_TEXT = "a key", "free text"
 MOSTLY_UNIQUE = 0.7  # different values for each filled cell
@@ -35,6 +36,7 @@ SENTENCE_SPACES = 5
 FEW_CODES, MIN_KEYS = 30, 20  # different whole numbers
 MAX_PLACES = 6
 SKEWED = 0.5
+INFINITY = 1e100  # as it is judged
 _NUMBER_NAME = re.compile(
     r"(?i)(phone|mobile|(^|[\W_])(tel|fax|ssn|iban|imei|isbn|ean|gtin|upc|barcode|passport|card"
     r"|serial|tracking))([\W_]?(no|nr|num|number|\d))?$"
@@ -93,13 +95,14 @@ class Numeric(Variable):
         self,
         column: Column,
         read: NumberReader | InstantReader,
-        takes_logs: bool,
+        is_for_anomalies: bool,
         identifies: str | None = None,
     ) -> None:
-        """With ``takes_logs``, a column that is skewed as prices are is read on a log scale."""
+        """For anomalies, skewed amounts are read on a log scale, and infinity counts."""
         super().__init__(column, identifies)
         self._read, self.is_date = read, isinstance(read, InstantReader)
-        values = read(column)
+        self._is_for_anomalies = is_for_anomalies
+        values = _usable(read, column)
         filled = np.flatnonzero(~np.isnan(values))
         distinct, first = np.unique(values[filled], return_index=True)
         self._low, self._high = distinct[0], distinct[-1]
@@ -113,12 +116,16 @@ class Numeric(Variable):
             cells = column.values.take(filled[first]).cast(pa.string())
             self._copied = distinct[:-1] / 2 + distinct[1:] / 2, cells
         self._log_unit = None
-        if takes_logs and not self.is_date:
+        if is_for_anomalies and not self.is_date:
             self._log_unit = _log_unit(values[filled].clip(*fences(distinct)))
         self._fences = fences(self.scaled(distinct))
 
     def read(self, column: Column) -> Floats:
-        return self.scaled(self._read(column))
+        values = _usable(self._read, column)
+        if self._is_for_anomalies and not self.is_date and pa.types.is_floating(column.values.type):
+            cells = column.values.to_numpy(zero_copy_only=False)
+            values = np.where(np.isinf(cells), np.sign(cells) * INFINITY, values)
+        return self.scaled(values)
 
     def scaled(self, values: Floats) -> Floats:
         return values if self._log_unit is None else np.arcsinh(values / self._log_unit)
@@ -166,7 +173,12 @@ class Numeric(Variable):
 
 
 def variable_of(
-    column: Column, role: Role, rows: float, copies: float, is_categorical: bool, takes_logs: bool
+    column: Column,
+    role: Role,
+    rows: float,
+    copies: float,
+    is_categorical: bool,
+    is_for_anomalies: bool,
 ) -> Variable | None:
     """None for a column with no usable value.
 
@@ -194,7 +206,7 @@ def variable_of(
         if is_unique:
             return Categorical(column, FREE_TEXT if role.name == "text" or spaces else KEY)
         return Categorical(column, FREE_TEXT if spaces >= SENTENCE_SPACES else None)
-    values = read(column)
+    values = _usable(read, column)
     if not len(distinct := np.unique(values[~np.isnan(values)])):
         return None
     if read.context_type == "BOOLEAN":
@@ -207,7 +219,15 @@ def variable_of(
         is_count = is_distinct and distinct[-1] < distinct[0] + 1.1 * rows * filled / len(cells)
         if is_whole and is_count:  # the rows are numbered
             return Numeric(column, read, False, KEY)
-    return Numeric(column, read, takes_logs)
+    return Numeric(column, read, is_for_anomalies)
+
+
+def _usable(read: NumberReader | InstantReader, column: Column) -> Floats:
+    """A date in the year 9999 stands for no date."""
+    values = read(column)
+    return (
+        np.where(values < YEAR_9999, values, np.nan) if isinstance(read, InstantReader) else values
+    )
 
 
 def fences(distinct: Floats) -> tuple[float, float]:
