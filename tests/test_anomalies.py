@@ -200,6 +200,13 @@ def test_rows_without_a_time_or_a_value_are_kept_unjudged(sales):
     assert one(sales, "SELECT list(day::TEXT) FROM judged WHERE is_anomaly") == (["2025-04-16"],)
 
 
+def test_a_random_sample_s_rows_get_their_own_verdicts(con):
+    con.execute("SET threads = 1; SELECT setseed(0.5)")
+    source = "SELECT range AS day, 1000 + 10 * day AS units FROM range(50) WHERE random() < 0.9"
+    judged = judge_series(source, series_by=None)
+    assert one(con, f"SELECT median(abs(expected_value::INT - units)) FROM {judged}")[0] < 5
+
+
 def test_bad_series_are_refused_with_their_cause(sales):
     refused(sales, judge_series(series_by=None), "series_by")
     refused(sales, judge_series(columns=["store"]), "Leave columns out")

@@ -42,7 +42,7 @@ def asks_for_series(options: Options) -> bool:
 
 
 class SeriesAnomaliesSql(SeriesSql):
-    """The table is read once as a history, and again to join each row to its point's verdict."""
+    """Each row is joined to its point's verdict by rank, so the table must be read only once."""
 
     def rows_sql(self) -> str:
         options = self.request.options
@@ -60,7 +60,8 @@ class SeriesAnomaliesSql(SeriesSql):
             "Rename it, or write SELECT * EXCLUDE (' || taken || ').'"
         )
         return f"""
-            WITH {self._ctes()}
+            WITH __tabfm_table AS MATERIALIZED (FROM {self.history}),
+            {replace(self, history="(FROM __tabfm_table)")._ctes()}
             SELECT * EXCLUDE (__tabfm_number, __tabfm_key, __tabfm_step, {SCORED}),
                 unnest({columns.sql()})
             FROM (
@@ -69,7 +70,7 @@ class SeriesAnomaliesSql(SeriesSql):
                 ) AS __tabfm_step
                 FROM (
                     SELECT *, {key} AS __tabfm_key, row_number() OVER () AS __tabfm_number
-                    FROM (FROM {self.history} UNION ALL BY NAME SELECT {nulls} WHERE false)
+                    FROM (FROM __tabfm_table UNION ALL BY NAME SELECT {nulls} WHERE false)
                 )
             ) LEFT JOIN (
                 SELECT key AS __tabfm_key, found.step AS __tabfm_step, found AS {SCORED}
