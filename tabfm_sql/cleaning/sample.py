@@ -26,6 +26,7 @@ from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.errors import DataError, NothingToLearnError, raise_together
+from tabfm_sql.features.labels import blank_as_null
 from tabfm_sql.features.plan import read_roles
 from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, is_key
 from tabfm_sql.fitted.contexts import CachedPredictor, Contexts
@@ -86,10 +87,10 @@ class Sample:
         columns = [self.frame.columns[column.key] for column in pool.features]
         roles = read_roles((c for c in columns if c.kind is not Kind.OTHER), options)
         categorical = {*map(fold, options.categorical or ())}
-        copies = _copies_of_a_row([*roles])
+        filled = _filled_rows([*roles])
         found = {
             c: variable_of(
-                c, role, self.table_rows, copies, c.key[0] in categorical, is_for_anomalies
+                c, role, self.table_rows, filled[c], c.key[0] in categorical, is_for_anomalies
             )
             for c, role in roles.items()
         }
@@ -207,11 +208,11 @@ class Sample:
         return tuple(self.variables[at].column.name for at in variables)
 
 
-def _copies_of_a_row(columns: list[Column]) -> float:
-    """On average."""
-    table = pa.table({str(at): column.values for at, column in enumerate(columns)})
+def _filled_rows(columns: list[Column]) -> dict[Column, int]:
+    """For each column, the rows that have a value, where equal rows count once."""
+    table = pa.table({str(at): blank_as_null(column).values for at, column in enumerate(columns)})
     different = table.group_by(table.column_names, use_threads=False).aggregate([])
-    return float(len(table) / len(different)) if len(table) else 1.0
+    return {c: len(different) - different[str(at)].null_count for at, c in enumerate(columns)}
 
 
 def _trained(fitted: FittedModel) -> FittedModel:

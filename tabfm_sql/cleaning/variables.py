@@ -23,7 +23,7 @@ from tabfm_sql.features.readers import (
     NumberReader,
     map_distinct,
 )
-from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, NEARLY_UNIQUE, Role, is_id, is_key
+from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, Role, is_id, is_key
 from tabfm_sql.features.text.spelling import means_missing
 from tabfm_sql.features.whole_numbers import is_named_like_amount, is_named_like_code
 from tabfm_sql.series.frequency import DAY, MONDAY, WEEK, YEAR
@@ -176,21 +176,21 @@ def variable_of(
     column: Column,
     role: Role,
     rows: float,
-    copies: float,
+    filled: int,
     is_categorical: bool,
     is_for_anomalies: bool,
 ) -> Variable | None:
     """None for a column with no usable value.
 
-    It is sampled from that many ``rows``, with that many ``copies`` of each on average.
+    It is sampled from that many ``rows``, and is ``filled`` in that many different ones.
     """
     cells = blank_as_null(column).values.drop_null()
     if not len(cells):
         return None
     count = pc.count_distinct(cells).as_py()
-    # A few categories repeat whole rows by themselves.
-    filled = len(cells) / (min(copies, MAX_COPIES) if count > MAX_PLAIN_CATEGORIES else 1)
-    is_unique = count > max(2, MOSTLY_UNIQUE * filled)
+    # Where a few categories repeat whole rows, those are no copies.
+    originals = max(filled, len(cells) / MAX_COPIES) if count > MAX_PLAIN_CATEGORIES else len(cells)
+    is_unique = count > max(2, MOSTLY_UNIQUE * originals)
     if is_categorical:
         return Categorical(column)
     if is_key(column) or is_id(column) or _identifies_someone(column, cells):
@@ -215,8 +215,7 @@ def variable_of(
         is_whole = not (distinct % 1).any()
         if len(distinct) <= 2 or (is_whole and _are_codes(column, distinct, len(cells))):
             return Categorical(column, KEY if is_unique else None)
-        is_distinct = count >= max(MIN_KEYS, filled * (1 if copies == 1 else NEARLY_UNIQUE))
-        is_count = is_distinct and distinct[-1] < distinct[0] + 1.1 * rows * filled / len(cells)
+        is_count = count == originals >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
         if is_whole and is_count:  # the rows are numbered
             return Numeric(column, read, False, KEY)
     return Numeric(column, read, is_for_anomalies)
