@@ -148,6 +148,11 @@ def test_repeated_rows_and_tiny_partitions_do_not_hide_a_key(con, source, option
     assert one(con, f"SELECT max(len(imputed)) FROM {impute(source, **options)}") == (0,)
 
 
+def test_an_amount_that_is_named_like_a_key_is_filled(con):
+    source = "SELECT (nullif(range, 3) * 1234.567891)::DECIMAL(18, 6) AS card FROM range(30)"
+    assert one(con, f"SELECT count(card) FROM {impute(source)}") == (30,)
+
+
 def test_gaps_that_mean_something_are_filled_only_by_name(con, caplog):
     con.execute("""
         CREATE TABLE gappy AS SELECT ['open', 'paid', 'cancelled'][1 + range % 3] AS status,

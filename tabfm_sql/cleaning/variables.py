@@ -242,7 +242,7 @@ def _identifies_someone(column: Column, cells: pa.Array) -> bool:
     is_named = column.kind in (Kind.TEXT, *NUMERIC) and _NUMBER_NAME.search(column.name)
     if not (is_named or column.kind is Kind.TEXT):
         return False
-    if pa.types.is_floating(cells.type) and (np.nan_to_num(cells, posinf=0, neginf=0) % 1).any():
+    if column.kind is Kind.FRACTION and (NumberReader("")(column) % 1 > 0).any():
         return False
     texts, pattern = cells.cast(pa.string()), _LONG_NUMBER if is_named else _EMAIL
     return bool(pc.mean(pc.match_substring_regex(texts, pattern)).as_py() > 0.5)
