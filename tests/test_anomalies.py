@@ -211,5 +211,6 @@ def test_bad_series_are_refused_with_their_cause(sales):
     refused(sales, judge_series(series_by=None), "series_by")
     refused(sales, judge_series(columns=["store"]), "Leave columns out")
     refused(sales, judge_series(series_by=["day"]), "series_by", "day")
+    refused(sales, judge_series("SELECT *, 1 AS units FROM sales"), "two columns named")
     refused(sales, judge_series(label_col="unit"), "unit", "units")
     refused(sales, judge_series("SELECT *, 1 AS is_anomaly FROM sales"), "is_anomaly")

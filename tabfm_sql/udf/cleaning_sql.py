@@ -8,6 +8,7 @@ from tabfm_sql.errors import ArgumentError
 from tabfm_sql.limits import SAMPLE_ROWS
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import Options
+from tabfm_sql.udf.context_sql import schema_of
 from tabfm_sql.udf.functions import ANOMALIES
 from tabfm_sql.udf.outputs import SCORED, AnomalyColumns
 from tabfm_sql.udf.request import Request
@@ -59,9 +60,12 @@ class SeriesAnomaliesSql(SeriesSql):
             "'The table already has a column ' || taken || ', which AI_ANOMALIES adds. "
             "Rename it, or write SELECT * EXCLUDE (' || taken || ').'"
         )
+        # A CTE renames a column whose name occurs twice, so the table itself is described.
+        held = replace(self, history="(FROM __tabfm_table)")
+        ctes = held._ctes().replace(schema_of(held.history), schema_of(self.history))
         return f"""
             WITH __tabfm_table AS MATERIALIZED (FROM {self.history}),
-            {replace(self, history="(FROM __tabfm_table)")._ctes()}
+            {ctes}
             SELECT * EXCLUDE (__tabfm_number, __tabfm_key, __tabfm_step, {SCORED}),
                 unnest({columns.sql()})
             FROM (
