@@ -166,6 +166,16 @@ def test_a_partition_learns_nothing_from_another(con):
     assert_same_rows(con, f"(FROM {both} WHERE tenant = 1)", alone, 1e-9)
 
 
+def test_a_partition_without_a_frequency_does_not_fail_the_rest(con):
+    store_daily(con, y=weekly_sales(2, 30))
+    con.execute("DELETE FROM history WHERE id = 1 AND t > (SELECT min(t) FROM history)")
+    found = con.sql(f"""
+        SELECT DISTINCT id, predicted_y IS NULL, split_part(forecast_status, ':', 1)
+        FROM {series_call("history", partition_by="id")} ORDER BY id""")
+    assert found.fetchall() == [(0, False, "ok"), (1, True, "no forecast")]
+    refused(con, series_call("FROM history WHERE id = 1", partition_by="id"), "no frequency")
+
+
 def test_it_is_ordinary_sql(con, at_stage):
     store_daily(con, y=weekly_sales(2, 30))
     runs, sql = [], series_call("own", series_by="id")

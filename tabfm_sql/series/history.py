@@ -26,7 +26,7 @@ from tabfm_sql.runtime.progress import notify
 from tabfm_sql.series.frequency import HOUR, TOLERANCE, Frequency
 from tabfm_sql.series.inference import may_be_repeated_hour
 from tabfm_sql.series.panel import Panel, Series
-from tabfm_sql.series.reading import Observations, SeriesReader
+from tabfm_sql.series.reading import NoFrequencyError, Observations, SeriesReader
 
 SORTED_ROWS = 1 << 18
 WITH_ZONE = "WITH TIME ZONE"
@@ -59,7 +59,9 @@ class History:
         reader = SeriesReader(self.time.without_rows(), options, zone, self.source, self._name)
         members = _rows_of_series(self.series, self.keys.rows)
         by_partition = np.argsort(self.partition, kind="stable")
-        for numbers in np.split(by_partition, np.cumsum(np.bincount(self.partition))[:-1]):
+        partitions = np.split(by_partition, np.cumsum(np.bincount(self.partition))[:-1])
+        unread = 0
+        for numbers in partitions:
             encode = self._encoders([members[number] for number in numbers])
 
             def observations(number: int, encode: _Encoders = encode) -> Observations:
@@ -69,7 +71,12 @@ class History:
                 order = np.lexsort((values, times))
                 return Observations(times[order], values[order], encode(self.rows, at[order]))
 
-            panels, left_out = reader.read(numbers.tolist(), observations)
+            try:
+                panels, left_out = reader.read(numbers.tolist(), observations)
+            except NoFrequencyError as error:  # one poor partition does not fail the rest
+                if (unread := unread + 1) == len(partitions):
+                    raise
+                panels, left_out = [], dict.fromkeys(numbers.tolist(), f"no forecast: {error}")
             panels = [replace(panel, is_category=encode.is_category) for panel in panels]
             yield [self._with_future(panel, encode, reader) for panel in panels], left_out
 

@@ -34,6 +34,10 @@ class Observations(NamedTuple):
     covariates: Floats  # [rows, covariates]
 
 
+class NoFrequencyError(DataError):
+    """The times of the series that were read together show no regular step."""
+
+
 @dataclass(frozen=True)
 class SeriesReader:
     time: Column  # only its name and type matter
@@ -91,9 +95,9 @@ class SeriesReader:
                 )
             return frequency if fit_grid(frequency, times[0]) else replace(frequency, zone=None)
         if max(map(len, times)) == 1:
-            raise self.time.refuse(
-                "has one time for each series, which shows no frequency",
-                "Check series_by, or write frequency := '1 day' or another step",
+            raise NoFrequencyError(
+                f"Column {self.time.sql} has one time for each series, which shows no frequency. "
+                "Check series_by, or write frequency := '1 day' or another step."
             )
         return self._infer(times)
 
@@ -161,7 +165,7 @@ class SeriesReader:
                     f"in frequency := {quote_text(str(step)) if self._has_calendar else step}. "
                     "Or add the rows up"
                 )
-        return DataError(f"Column {self.time.sql} {cause}:\n    {self._group_by(frequency)}")
+        return NoFrequencyError(f"Column {self.time.sql} {cause}:\n    {self._group_by(frequency)}")
 
     def _sparse_step(self, times: list[Floats]) -> Frequency | None:
         """The longest round step that every time falls on."""
