@@ -104,6 +104,14 @@ def test_a_huge_value_and_a_misspelt_category_stand_out_but_a_gap_does_not(con):
     assert flagged == [(5, "it's"), (9, "x")]
 
 
+def test_infinity_is_a_fault_and_the_year_9999_is_not(con):
+    con.execute("""CREATE TABLE t AS SELECT range AS id, if(id = 7, 1 / 0, sin(id)) AS ratio,
+        if(id % 25 = 0, DATE '9999-12-31', DATE '2024-01-01' + id::INT % 90) AS valid_to,
+        DATE '9999-12-31' AS closed FROM range(200)""")
+    flagged = con.sql(f"SELECT id, anomaly_column FROM {judge(model='linear')} WHERE is_anomaly")
+    assert flagged.fetchall() == [(7, "ratio")]
+
+
 def test_another_model_judges_too(orders):
     judged = judge("SELECT id, product, department FROM t LIMIT 300", "linear")
     top = f"SELECT list_sort(arg_max(id, anomaly_score, 3)) FROM {judged}"
@@ -192,9 +200,17 @@ def test_rows_without_a_time_or_a_value_are_kept_unjudged(sales):
     assert one(sales, "SELECT list(day::TEXT) FROM judged WHERE is_anomaly") == (["2025-04-16"],)
 
 
+def test_a_random_sample_s_rows_get_their_own_verdicts(con):
+    con.execute("SET threads = 1; SELECT setseed(0.5)")
+    source = "SELECT range AS day, 1000 + 10 * day AS units FROM range(50) WHERE random() < 0.9"
+    judged = judge_series(source, series_by=None)
+    assert one(con, f"SELECT median(abs(expected_value::INT - units)) FROM {judged}")[0] < 5
+
+
 def test_bad_series_are_refused_with_their_cause(sales):
     refused(sales, judge_series(series_by=None), "series_by")
     refused(sales, judge_series(columns=["store"]), "Leave columns out")
     refused(sales, judge_series(series_by=["day"]), "series_by", "day")
+    refused(sales, judge_series("SELECT *, 1 AS units FROM sales"), "two columns named")
     refused(sales, judge_series(label_col="unit"), "unit", "units")
     refused(sales, judge_series("SELECT *, 1 AS is_anomaly FROM sales"), "is_anomaly")

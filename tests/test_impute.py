@@ -79,6 +79,15 @@ def test_a_filled_cell_has_its_column_s_type(con):
     assert con.sql("SELECT * EXCLUDE (imputed) FROM filled EXCEPT FROM truth").fetchall() == []
 
 
+@pytest.mark.parametrize(
+    "cell", ["(k / 10 + 19.99)::FLOAT", "to_milliseconds(k * 200 + 100)", "to_days(k * 3 - 4)"]
+)
+def test_a_filled_cell_is_written_as_the_others_are(con, cell):
+    con.execute(f"""CREATE TABLE gappy AS SELECT (hash(range) % 4)::INT AS k,
+        if(range % 13 = 0, NULL, {cell}) AS x FROM range(80)""")
+    assert one(con, f"SELECT bool_and(x::TEXT = ({cell})::TEXT) FROM {impute()}") == (True,)
+
+
 def test_other_cells_are_untouched_bit_for_bit(con):
     con.execute("""
         CREATE TABLE gappy AS SELECT
@@ -112,7 +121,9 @@ def test_columns_names_the_only_ones_to_fill(orders):
         ("range % 20 AS customer_id", "a key"),
         ("range + 1000 AS invoice", "a key"),
         ("md5(range::VARCHAR)::UUID AS token", "a key"),
-        ("'user' || range || '@example.com' AS email", "free text"),
+        ("'user' || range % 20 || '@example.com' AS email", "a key"),
+        ("'+1555' || 1000000 + range * 7919 AS mobile", "a key"),
+        ("100000000 + range * 7919 AS ssn", "a key"),
         ("'The parcel came ' || range || ' days late and was wet' AS remark", "free text"),
     ],
 )
@@ -122,6 +133,24 @@ def test_keys_and_free_text_are_never_made_up(con, cell, what):
         SELECT range % 3 AS k, if(range % 7 = 0, NULL, {sql}) AS {name} FROM range(100)""")
     assert one(con, f"SELECT count({name}), max(len(imputed)) FROM {impute()}") == (85, 0)
     refused(con, impute(columns=[name]), name, what, "never made up")
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("SELECT t.* FROM t, range(3)", {}),
+        ("SELECT *, i // 3 AS p FROM t", {"partition_by": ["p"]}),
+    ],
+)
+def test_repeated_rows_and_tiny_partitions_do_not_hide_a_key(con, source, options):
+    con.execute("""CREATE TABLE t AS SELECT range AS i, nullif(i, i // 9 * 9) + 1000 AS ticket,
+        'INV-' || ticket AS invoice, 'Parcel ' || ticket || ' was late' AS remark FROM range(90)""")
+    assert one(con, f"SELECT max(len(imputed)) FROM {impute(source, **options)}") == (0,)
+
+
+def test_an_amount_that_is_named_like_a_key_is_filled(con):
+    source = "SELECT (nullif(range, 3) * 1234.567891)::DECIMAL(18, 6) AS card FROM range(30)"
+    assert one(con, f"SELECT count(card) FROM {impute(source)}") == (30,)
 
 
 def test_gaps_that_mean_something_are_filled_only_by_name(con, caplog):
@@ -139,6 +168,21 @@ def test_gaps_that_mean_something_are_filled_only_by_name(con, caplog):
     assert one(con, f"SELECT count(refund) FROM {impute(columns=['refund'])}") == (150,)
 
 
+@pytest.mark.parametrize(
+    ("others", "rows"),
+    [
+        ("is_due", 30),
+        ("if(is_due, ['A10', 'B20'][1 + i % 2], NULL) AS coupon", 200),
+        (", ".join(f"sin(i + {at}) AS c{at}" for at in range(30)) + ", is_due", 300),
+    ],
+    ids=["short", "absent together", "wide"],
+)
+def test_gaps_that_mean_something_are_seen_in_any_table(con, others, rows):
+    source = f"""SELECT {others}, if(is_due, sin(i), NULL) AS discount
+        FROM (SELECT range AS i, hash(range) % 9 = 0 AS is_due FROM range({rows}))"""
+    assert one(con, f"SELECT max(len(imputed)) FROM {impute(source)}") == (0,)
+
+
 def test_blanks_and_nan_are_gaps_but_a_remark_is_not(con):
     con.execute("""
         CREATE TABLE gappy AS SELECT range % 2 AS k,
@@ -153,6 +197,16 @@ def test_blanks_and_nan_are_gaps_but_a_remark_is_not(con):
         ("b", "on request", 2.5),
         ("a", "0.5", 0),
     ]
+
+
+@pytest.mark.parametrize("function", ["AI_IMPUTE", "AI_ANOMALIES"])
+def test_a_tiny_partition_does_not_stop_the_others(con, function):
+    con.execute("""CREATE TABLE t AS SELECT range < 4 AS is_tiny, range % 4 AS k,
+        if(range % 15 = 0, NULL, 'abcd'[k + 1]) AS letter FROM range(40)""")
+    cleaned = call(function, "auto", "t", columns=["letter"], partition_by=["is_tiny"])
+    assert one(con, f"SELECT count(letter) FROM {cleaned}") == (
+        39 if function == "AI_IMPUTE" else 37,
+    )
 
 
 def test_a_partition_learns_only_from_its_own_rows(con):

@@ -14,6 +14,7 @@ from tabfm_sql.cleaning.dependence import dependence, quantile_bins
 from tabfm_sql.cleaning.variables import (
     FREE_TEXT,
     KEY,
+    MIN_KEYS,
     Categorical,
     Numeric,
     Variable,
@@ -25,8 +26,9 @@ from tabfm_sql.data.arrays import Floats, Ints
 from tabfm_sql.data.frame import Column, Frame, Kind
 from tabfm_sql.data.target import CLASSIFICATION, REGRESSION
 from tabfm_sql.errors import DataError, NothingToLearnError, raise_together
+from tabfm_sql.features.labels import blank_as_null
 from tabfm_sql.features.plan import read_roles
-from tabfm_sql.features.roles import is_key
+from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, is_key
 from tabfm_sql.fitted.contexts import CachedPredictor, Contexts
 from tabfm_sql.fitted.fit import Fitter
 from tabfm_sql.fitted.model import FittedModel
@@ -38,6 +40,7 @@ from tabfm_sql.runtime.cancellation import check_cancelled
 
 MAX_FEATURES = 24  # of one column's model, so that time grows with the width and not its square
 COMPARED_ROWS, BINS = 4000, 8  # on which those are chosen
+EXPLAINED_ROWS = 10_000  # on which gaps are explained
 MAX_CLASS_CELLS = 8 * 10**6  # rows times classes, of one column's model
 
 # Gives what is kept under that name for one partition, and builds it the first time.
@@ -84,8 +87,11 @@ class Sample:
         columns = [self.frame.columns[column.key] for column in pool.features]
         roles = read_roles((c for c in columns if c.kind is not Kind.OTHER), options)
         categorical = {*map(fold, options.categorical or ())}
+        filled = _filled_rows([*roles])
         found = {
-            c: variable_of(c, role, self.table_rows, c.key[0] in categorical, is_for_anomalies)
+            c: variable_of(
+                c, role, self.table_rows, filled[c], c.key[0] in categorical, is_for_anomalies
+            )
             for c, role in roles.items()
         }
         columns = [column for column, variable in found.items() if variable]
@@ -108,7 +114,8 @@ class Sample:
             for at, c in enumerate(columns)
             if len(c.path) == 1 and (not named or c.key[0] in named)
         ]
-        if named:
+        # In a few rows, categories look like keys. That must not stop the other partitions.
+        if named and (len(pool) >= MIN_KEYS or not options.partition_by):
             raise_together([*filter(None, map(self.refusal, self.chosen))], is_of_context=True)
 
     def refusal(self, target: int) -> DataError | None:
@@ -183,6 +190,12 @@ class Sample:
         return others.tolist()
 
     @cached_property
+    def fine_bins(self) -> list[Ints]:
+        """Of each variable in the first rows, with a bin for each of a few categories."""
+        columns = self.rows.values[:EXPLAINED_ROWS].T
+        return [quantile_bins(column, MAX_PLAIN_CATEGORIES) for column in columns]
+
+    @cached_property
     def _bins(self) -> Ints:
         columns = self.rows.values[:COMPARED_ROWS].T
         return np.column_stack([quantile_bins(column, BINS) for column in columns])
@@ -193,6 +206,13 @@ class Sample:
 
     def _names(self, variables: Iterable[int]) -> tuple[str, ...]:
         return tuple(self.variables[at].column.name for at in variables)
+
+
+def _filled_rows(columns: list[Column]) -> dict[Column, int]:
+    """For each column, the rows that have a value, where equal rows count once."""
+    table = pa.table({str(at): blank_as_null(column).values for at, column in enumerate(columns)})
+    different = table.group_by(table.column_names, use_threads=False).aggregate([])
+    return {c: len(different) - different[str(at)].null_count for at, c in enumerate(columns)}
 
 
 def _trained(fitted: FittedModel) -> FittedModel:

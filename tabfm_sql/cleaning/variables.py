@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
@@ -22,17 +23,25 @@ from tabfm_sql.features.readers import (
     NumberReader,
     map_distinct,
 )
-from tabfm_sql.features.roles import Role, is_id, is_key
+from tabfm_sql.features.roles import MAX_PLAIN_CATEGORIES, Role, is_id, is_key
 from tabfm_sql.features.text.spelling import means_missing
 from tabfm_sql.features.whole_numbers import is_named_like_amount, is_named_like_code
 from tabfm_sql.series.frequency import DAY, MONDAY, WEEK, YEAR
+from tabfm_sql.series.history import YEAR_9999
 
 KEY, FREE_TEXT = "a key", "free text"
 MOSTLY_UNIQUE = 0.7  # different values for each filled cell
+MAX_COPIES = 5  # of a row, that are put down to a join or to loading it again
 SENTENCE_SPACES = 5
 FEW_CODES, MIN_KEYS = 30, 20  # different whole numbers
 MAX_PLACES = 6
 SKEWED = 0.5
+INFINITY = 1e100  # as it is judged
+_NUMBER_NAME = re.compile(
+    r"(?i)(phone|mobile|(^|[\W_])(tel|fax|ssn|iban|imei|isbn|ean|gtin|upc|barcode|passport|card"
+    r"|serial|tracking))([\W_]?(no|nr|num|number|\d))?$"
+)
+_LONG_NUMBER, _EMAIL = r"^([^\d]*\d){7}", r"^\s*[^@\s]+@[^@\s]+\.\pL+\s*$"
 
 
 class Variable(ABC):
@@ -86,29 +95,37 @@ class Numeric(Variable):
         self,
         column: Column,
         read: NumberReader | InstantReader,
-        takes_logs: bool,
+        is_for_anomalies: bool,
         identifies: str | None = None,
     ) -> None:
-        """With ``takes_logs``, a column that is skewed as prices are is read on a log scale."""
+        """For anomalies, skewed amounts are read on a log scale, and infinity counts."""
         super().__init__(column, identifies)
         self._read, self.is_date = read, isinstance(read, InstantReader)
-        values = read(column)
+        self._is_for_anomalies = is_for_anomalies
+        values = _usable(read, column)
         filled = np.flatnonzero(~np.isnan(values))
         distinct, first = np.unique(values[filled], return_index=True)
         self._low, self._high = distinct[0], distinct[-1]
-        self.step, self._places = grid_of(distinct)
+        is_single = column.sql_type == "FLOAT"  # whose 19.99 is 19.9899997... as a double
+        self.step, self._places = grid_of(
+            distinct.astype(np.float32).astype(str).astype(float) if is_single else distinct
+        )
         # Text keeps its spelling, and very long numbers their digits, by copying the nearest cell.
         self._copied: tuple[Floats, pa.Array] | None = None
         if column.kind is Kind.TEXT or (isinstance(read, NumberReader) and read.origin):
             cells = column.values.take(filled[first]).cast(pa.string())
             self._copied = distinct[:-1] / 2 + distinct[1:] / 2, cells
         self._log_unit = None
-        if takes_logs and not self.is_date:
+        if is_for_anomalies and not self.is_date:
             self._log_unit = _log_unit(values[filled].clip(*fences(distinct)))
         self._fences = fences(self.scaled(distinct))
 
     def read(self, column: Column) -> Floats:
-        return self.scaled(self._read(column))
+        values = _usable(self._read, column)
+        if self._is_for_anomalies and not self.is_date and pa.types.is_floating(column.values.type):
+            cells = column.values.to_numpy(zero_copy_only=False)
+            values = np.where(np.isinf(cells), np.sign(cells) * INFINITY, values)
+        return self.scaled(values)
 
     def scaled(self, values: Floats) -> Floats:
         return values if self._log_unit is None else np.arcsinh(values / self._log_unit)
@@ -156,16 +173,27 @@ class Numeric(Variable):
 
 
 def variable_of(
-    column: Column, role: Role, rows: float, is_categorical: bool, takes_logs: bool
+    column: Column,
+    role: Role,
+    rows: float,
+    filled: int,
+    is_categorical: bool,
+    is_for_anomalies: bool,
 ) -> Variable | None:
-    """For a column that is sampled from that many ``rows``. None if it has no usable value."""
+    """None for a column with no usable value.
+
+    It is sampled from that many ``rows``, and is ``filled`` in that many different ones.
+    """
     cells = blank_as_null(column).values.drop_null()
     if not len(cells):
         return None
-    is_unique = pc.count_distinct(cells).as_py() > max(2, MOSTLY_UNIQUE * len(cells))
+    count = pc.count_distinct(cells).as_py()
+    # Where a few categories repeat whole rows, those are no copies.
+    originals = max(filled, len(cells) / MAX_COPIES) if count > MAX_PLAIN_CATEGORIES else len(cells)
+    is_unique = count > max(2, MOSTLY_UNIQUE * originals)
     if is_categorical:
         return Categorical(column)
-    if is_key(column) or is_id(column):
+    if is_key(column) or is_id(column) or _identifies_someone(column, cells):
         return Categorical(column, KEY)
     read = role.read
     if column.kind not in TEXTUAL:  # a role has no reader for a constant
@@ -178,7 +206,7 @@ def variable_of(
         if is_unique:
             return Categorical(column, FREE_TEXT if role.name == "text" or spaces else KEY)
         return Categorical(column, FREE_TEXT if spaces >= SENTENCE_SPACES else None)
-    values = read(column)
+    values = _usable(read, column)
     if not len(distinct := np.unique(values[~np.isnan(values)])):
         return None
     if read.context_type == "BOOLEAN":
@@ -187,12 +215,18 @@ def variable_of(
         is_whole = not (distinct % 1).any()
         if len(distinct) <= 2 or (is_whole and _are_codes(column, distinct, len(cells))):
             return Categorical(column, KEY if is_unique else None)
-        is_count = (
-            len(distinct) == len(cells) >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
-        )
+        is_count = count == originals >= MIN_KEYS and distinct[-1] < distinct[0] + 1.1 * rows
         if is_whole and is_count:  # the rows are numbered
             return Numeric(column, read, False, KEY)
-    return Numeric(column, read, takes_logs)
+    return Numeric(column, read, is_for_anomalies)
+
+
+def _usable(read: NumberReader | InstantReader, column: Column) -> Floats:
+    """A date in the year 9999 stands for no date."""
+    values = read(column)
+    return (
+        np.where(values < YEAR_9999, values, np.nan) if isinstance(read, InstantReader) else values
+    )
 
 
 def fences(distinct: Floats) -> tuple[float, float]:
@@ -201,6 +235,17 @@ def fences(distinct: Floats) -> tuple[float, float]:
     low, high = distinct[ends], distinct[-1 - ends]
     with np.errstate(over="ignore"):
         return float(low - 2 * (high - low)), float(high + 2 * (high - low))
+
+
+def _identifies_someone(column: Column, cells: pa.Array) -> bool:
+    """Email addresses, and long numbers named as those of phones or cards, however they repeat."""
+    is_named = column.kind in (Kind.TEXT, *NUMERIC) and _NUMBER_NAME.search(column.name)
+    if not (is_named or column.kind is Kind.TEXT):
+        return False
+    if column.kind is Kind.FRACTION and (NumberReader("")(column) % 1 > 0).any():
+        return False
+    texts, pattern = cells.cast(pa.string()), _LONG_NUMBER if is_named else _EMAIL
+    return bool(pc.mean(pc.match_substring_regex(texts, pattern)).as_py() > 0.5)
 
 
 def _are_codes(column: Column, distinct: Floats, filled: int) -> bool:
@@ -240,7 +285,8 @@ def _as_text(column: Column) -> pa.Array:
     if column.kind is Kind.BOOLEAN:
         values = values.cast(pa.bool_())
     elif column.kind is Kind.DURATION:
-        values = pa.array(map(_clock, values.to_pylist()), pa.string())
+        has_days = column.sql_type == "INTERVAL"
+        values = pa.array((_clock(each, has_days) for each in values.to_pylist()), pa.string())
     elif column.kind is Kind.INSTANT:
         seconds = np.asarray(values)
         if column.sql_type == "DATE":
@@ -254,7 +300,11 @@ def _as_text(column: Column) -> pa.Array:
     return values.cast(pa.string())
 
 
-def _clock(seconds: float) -> str:
-    """As both a TIME and an INTERVAL are written."""
-    minutes, second = divmod(int(abs(seconds)), 60)
-    return f"{'-' * (seconds < 0)}{minutes // 60:02}:{minutes % 60:02}:{second:02}"
+def _clock(seconds: float, has_days: bool) -> str:
+    """As a TIME is written, or an INTERVAL."""
+    sign = "-" * (seconds < 0)
+    whole, microseconds = divmod(round(abs(seconds) * 10**6), 10**6)
+    days, whole = divmod(whole, int(DAY)) if has_days else (0, whole)
+    clock = f"{sign}{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"
+    clock += f".{microseconds:06}".rstrip("0").rstrip(".")
+    return f"{sign}{days} days {clock}" if days else clock

@@ -8,6 +8,7 @@ from tabfm_sql.errors import ArgumentError
 from tabfm_sql.limits import SAMPLE_ROWS
 from tabfm_sql.names import fold, quote_name, quote_text
 from tabfm_sql.options import Options
+from tabfm_sql.udf.context_sql import schema_of
 from tabfm_sql.udf.functions import ANOMALIES
 from tabfm_sql.udf.outputs import SCORED, AnomalyColumns
 from tabfm_sql.udf.request import Request
@@ -42,7 +43,7 @@ def asks_for_series(options: Options) -> bool:
 
 
 class SeriesAnomaliesSql(SeriesSql):
-    """The table is read once as a history, and again to join each row to its point's verdict."""
+    """Each row is joined to its point's verdict by rank, so the table must be read only once."""
 
     def rows_sql(self) -> str:
         options = self.request.options
@@ -59,8 +60,12 @@ class SeriesAnomaliesSql(SeriesSql):
             "'The table already has a column ' || taken || ', which AI_ANOMALIES adds. "
             "Rename it, or write SELECT * EXCLUDE (' || taken || ').'"
         )
+        # A CTE renames a column whose name occurs twice, so the table itself is described.
+        held = replace(self, history="(FROM __tabfm_table)")
+        ctes = held._ctes().replace(schema_of(held.history), schema_of(self.history))
         return f"""
-            WITH {self._ctes()}
+            WITH __tabfm_table AS MATERIALIZED (FROM {self.history}),
+            {ctes}
             SELECT * EXCLUDE (__tabfm_number, __tabfm_key, __tabfm_step, {SCORED}),
                 unnest({columns.sql()})
             FROM (
@@ -69,7 +74,7 @@ class SeriesAnomaliesSql(SeriesSql):
                 ) AS __tabfm_step
                 FROM (
                     SELECT *, {key} AS __tabfm_key, row_number() OVER () AS __tabfm_number
-                    FROM (FROM {self.history} UNION ALL BY NAME SELECT {nulls} WHERE false)
+                    FROM (FROM __tabfm_table UNION ALL BY NAME SELECT {nulls} WHERE false)
                 )
             ) LEFT JOIN (
                 SELECT key AS __tabfm_key, found.step AS __tabfm_step, found AS {SCORED}
