@@ -128,6 +128,7 @@ def main() -> None:
         ratios = np.array(errors)[:, :1] / np.array(errors)[:, 1:]
         print_row(f"Tables that {args.model} wins", "", *(ratios < 1).sum(0))
         print_row("Error ratio, geometric mean", "", *np.exp(np.log(ratios).mean(0)))
+        print_row("Error ratio, median", "", *np.median(ratios, 0))
         print_row("Error ratio, worst table", "", *ratios.max(0))
         print_row("CPU seconds", *seconds)
 

@@ -46,7 +46,7 @@ def draw(points: dict[str, tuple[float, float]], title: str, output: Path) -> No
         colour = "#2166ac" if name in OURS else "#666666"
         axes.plot(*point, "o", color=colour, markersize=8)
         axes.annotate(name, point, (8, 3), textcoords="offset points", color=colour)
-    axes.set(xlabel="CPU seconds for a table", ylabel="Error as a share of CatBoost's")
+    axes.set(xlabel="Mean CPU seconds for a table", ylabel="Median error, as a share of CatBoost's")
     axes.margins(0.18)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
@@ -86,16 +86,16 @@ def main() -> None:
         results.append(np.mean(runs, axis=0))
         print_row(name, *results[-1][:, 0])
     errors, seconds = np.moveaxis(results, 2, 0)
-    means = {}
+    medians = {}  # drawn, since one table with an exact formula can sway the mean
     for rival in ("CatBoost", "AutoGluon"):
         ratios = errors / errors[:, [names.index(rival)]]
-        means[rival] = np.exp(np.log(ratios).mean(0))
+        means, medians[rival] = np.exp(np.log(ratios).mean(0)), np.median(ratios, 0)
         print_row(f"Tables won against {rival}", *(ratios < 1).sum(0))
-        print_row(f"Share of {rival}'s error, geometric mean", *(f"{m:.3f}" for m in means[rival]))
-        print_row(f"Share of {rival}'s error, median", *(f"{m:.3f}" for m in np.median(ratios, 0)))
+        print_row(f"Share of {rival}'s error, geometric mean", *(f"{m:.3f}" for m in means))
+        print_row(f"Share of {rival}'s error, median", *(f"{m:.3f}" for m in medians[rival]))
         print_row("The worst table", *ratios.max(0))
     print_row("Mean CPU seconds", *seconds.mean(0))
-    points = dict(zip(names, zip(seconds.mean(0), means["CatBoost"], strict=True), strict=True))
+    points = dict(zip(names, zip(seconds.mean(0), medians["CatBoost"], strict=True), strict=True))
     draw(points, f"{len(args.tables)} real tables, {args.rows:,} labelled rows", args.output)
 
 

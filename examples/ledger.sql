@@ -7,7 +7,7 @@ CREATE OR REPLACE TABLE new_lines AS FROM ledger WHERE month(booked_on) = 7;
 FROM AI_FEATURES(coded, label_col := 'account_code');
 
 CREATE OR REPLACE TABLE suggested AS
-FROM AI_PREDICT('tabfm-mini', coded, new_lines, label_col := 'account_code');
+FROM AI_PREDICT('auto', coded, new_lines, label_col := 'account_code');
 
 -- Beside the usual rule: the code that each counterparty has had most often.
 WITH usual AS (

@@ -27,6 +27,7 @@ from tabfm_sql.errors import ArgumentError
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TABFM_SQL_CACHE_SIZE", "1")  # a worker keeps only its latest context
+        patch.setenv("RAY_worker_niceness", "0")  # at Ray's 15, other tests would starve them
         with local_cluster(cpus=2) as addresses:
             yield addresses
             ray.shutdown()

@@ -18,6 +18,7 @@ from types import ModuleType
 from threadpoolctl import LibController, ThreadpoolController
 
 from tabfm_sql.runtime.environment import default_variables
+from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.progress import notify
 
 IS_MACOS = sys.platform == "darwin"
@@ -26,8 +27,16 @@ IS_MACOS = sys.platform == "darwin"
 SPINS = "3000"
 
 
-@cache
+_importing = ProcessLock()
+
+
 def import_torch() -> ModuleType:
+    with _importing:  # several folds may need it at once
+        return _import_torch()
+
+
+@cache
+def _import_torch() -> ModuleType:
     has_policy = "OMP_WAIT_POLICY" in os.environ
     with default_variables({} if has_policy else {"GOMP_SPINCOUNT": SPINS}):
         torch = import_module("torch")

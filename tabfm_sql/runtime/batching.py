@@ -16,11 +16,12 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from tabfm_sql.runtime.cancellation import POLL_SECONDS, current_job
+from tabfm_sql.runtime.memory import return_freed_blocks
 from tabfm_sql.runtime.threads import WORKERS
 
 T = TypeVar("T")
 
-JOBS_AT_ONCE = 64
+JOBS_AT_ONCE = 12  # each holds its context, whatever the size of the cache
 SMALL_ROWS = 256  # with more, a context fills a pass of the network by itself
 _thread = threading.local()
 
@@ -54,6 +55,7 @@ def together(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         while running := [job for job in running if job.take_turn()]:
             _answer(running)
         results += [job.result() for job in jobs]
+    return_freed_blocks()
     return results
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,6 +54,12 @@ def keep_freed_blocks() -> None:
     Until then it hands each batch's arrays back to the kernel, and faults them in again.
     """
     np.empty(31 << 20, np.uint8)
+
+
+def return_freed_blocks() -> None:
+    """glibc keeps what a thread has freed for that thread, which adds up over many threads."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def show_bytes(count: float) -> str:
