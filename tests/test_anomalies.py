@@ -70,6 +70,14 @@ def test_at_most_one_clean_row_in_a_hundred_is_flagged(con, source, options):
     assert one(con, f"SELECT avg(is_anomaly::INT) FROM {judge(source, **options)}")[0] <= 0.01
 
 
+def test_the_last_bit_of_a_number_moves_no_row_to_another_fold(con):
+    """A logarithm's last bit differs by CPU."""
+    rows = "SELECT sin(range) * {} AS x, x + cos(7 * range) / 9 AS y FROM range(1, 90)"
+    scored = (judge(rows.format(scale), "linear") for scale in ("1", "(1 + 3e-16)"))
+    plain, nudged = (one(con, f"SELECT list(anomaly_score) FROM {each}")[0] for each in scored)
+    assert nudged == pytest.approx(plain, abs=1e-3)
+
+
 def test_a_row_does_not_vouch_for_itself_nor_does_its_copy(con):
     con.execute("""
         CREATE TABLE t AS SELECT range / 10 AS x, sin(x) + range % 3 / 100 AS y FROM range(200);

@@ -123,7 +123,9 @@ class Detector:
         )
 
     def _hashes(self, table: Rows) -> Ints:
-        """Of the cells that any model reads."""
+        """Of the cells that any model reads, to 32 bits: a logarithm's last bits differ by CPU."""
         read = sorted({*self._sample.features, *self._targets})
-        hashes = hash_rows((table.values[:, at] for at in read), len(table.values))
+        parts = (np.frexp(table.values[:, at]) for at in read)
+        rounded = (np.ldexp(np.trunc(digits * 2.0**32), power - 32) for digits, power in parts)
+        hashes = hash_rows(rounded, len(table.values))
         return (hashes >> np.uint64(2)).astype(np.int64)
