@@ -21,7 +21,7 @@ def forecast(con, history="history", model="ridge", **options):
 def store_daily(con, name="history", first=0, **columns):
     """Each column is [series, days]."""
     series, days = np.indices(next(iter(columns.values())).shape).reshape(2, -1)
-    times = np.datetime64("2024-01-01") + first + days
+    times = np.datetime64("2024-01-01") + (first + days).astype("timedelta64[D]")
     cells = {key: pa.array(values.ravel(), from_pandas=True) for key, values in columns.items()}
     con.from_arrow(pa.table({"id": series, "t": times, **cells})).create(name)
 

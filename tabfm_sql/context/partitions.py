@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,6 @@ from tabfm_sql.features.readers import NUMERIC, TEXTUAL, mismatch
 from tabfm_sql.names import quote_name, quote_text
 from tabfm_sql.runtime.progress import notify
 
-T = TypeVar("T")
 Key = tuple[Any, ...]
 
 
@@ -37,7 +36,7 @@ class Partitions:
         if self.options.has_label and (not self._rows or label[0].is_empty):
             raise self._no_rows()
 
-    def each(self, work: Callable[[Key, Pool], Iterable[T]]) -> list[T]:
+    def each[T](self, work: Callable[[Key, Pool], Iterable[T]]) -> list[T]:
         """What ``work`` gives for each partition that has something to learn from.
 
         It is an error if none has.

@@ -68,6 +68,7 @@ def by_class(
         truth.values,
         probs.argmax(1),
         labels=range(len(classes)),
+        average=None,
         sample_weight=weight,
         zero_division=0,
     )

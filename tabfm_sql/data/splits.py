@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from tabfm_sql.data.target import Target
 from tabfm_sql.runtime.cancellation import check_cancelled
 
 FOLDS = 5
-
-Side = TypeVar("Side")
 
 
 class Split(NamedTuple):
@@ -160,7 +158,7 @@ def subsample_by_class(
     return chosen, weight[chosen] * (whole / np.where(kept > 0, kept, 1))[target.values[chosen]]
 
 
-def out_of_fold(
+def out_of_fold[Side](
     splits: Iterable[tuple[Side, Side]], fit_and_predict: Callable[[Side, Side], Floats]
 ) -> Floats:
     """``fit_and_predict(train, test)`` for each split, with the test rows one after another.

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import pyarrow.compute as pc
 
@@ -19,7 +18,6 @@ from tabfm_sql.features.text.casts import refuse_dates, refuse_numbers, unclear_
 from tabfm_sql.features.text.spelling import holds_no_value, means_missing, plain
 from tabfm_sql.names import quote_text
 
-T = TypeVar("T")
 InferredReader = NumberReader | InstantReader | None
 
 NEARLY_ALL = 0.9
@@ -71,7 +69,7 @@ def deciding_row(column: Column) -> int | None:
     return pc.index(is_stray, True).as_py() if 0 < strays < len(is_stray) / 10 else None
 
 
-def _parse_nearly_all(counts: dict[str, int], parse: Callable[[str], T | None]) -> dict[str, T]:
+def _parse_nearly_all[T](counts: dict[str, int], parse: Callable[[str], T | None]) -> dict[str, T]:
     spare = (1 - NEARLY_ALL) * sum(counts.values()) + 1e-9
     parsed = {}
     for text, count in counts.items():

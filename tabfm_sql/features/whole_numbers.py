@@ -65,7 +65,7 @@ def holds_amounts(label: Column, features: list[Column]) -> bool:
         return False
     is_likely, shared = _neighbours(np.unique(numbers[rows], return_inverse=True)[1], blocks)
     # Codes that are grouped by kind have neighbours alike too, but each has far more of its own.
-    is_consecutive = np.median(np.diff(values)) == 1 and values[0] <= 1
+    is_consecutive = bool(np.median(np.diff(values)) == 1 and values[0] <= 1)
     return is_likely and (is_named or is_consecutive or shared >= MIN_SHARED)
 
 
@@ -74,7 +74,7 @@ def _is_shaped_like_codes(values: Floats, counts: Ints) -> bool:
         return True  # amounts tail off, and numbered classes need not
     if len(values) <= FEW_VALUES:
         return not (values[0] in (0, 1) and values[-1] < 20)
-    digits = np.log10(np.maximum(np.abs(values), 1)).astype(int) + 1
+    digits = np.log10(np.abs(values).clip(1)).astype(int) + 1
     by_width = np.bincount(digits, counts) / counts.sum()
     steps = np.diff(values)
     # Amounts may spill a little into another width. Codes that do are few, and unevenly spaced.
@@ -113,6 +113,6 @@ def _neighbours(codes: Ints, blocks: list[Floats]) -> tuple[bool, float]:
     beaten = np.mean(by_chance > observed + 1e-9 * abs(observed))
     # The mean product of two different rows: of one value, and of neighbouring values.
     squares = np.bincount(codes, np.square(x).sum(1))
-    own = ((np.square(sums).sum(1) - squares) / counts).sum() / max((counts - 1).sum(), 1)
+    own = ((np.square(sums).sum(1) - squares) / counts).sum() / max(int((counts - 1).sum()), 1)
     shared = observed / np.sqrt(counts[:-1] * counts[1:]).sum()
     return bool(observed > 0 and beaten <= SIGNIFICANCE), float(shared / max(own, 1e-12))

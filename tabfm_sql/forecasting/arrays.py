@@ -44,10 +44,11 @@ def moving_average(values: Floats, window: int) -> Floats:
     first, steps = is_known.argmax(1)[:, None], np.arange(width)
     sums = np.pad(np.cumsum([filled(values), is_known], axis=2), ((0, 0), (0, 0), (1, 0)))
     # An even window is centred by taking the mean of two that lie a step apart.
-    total, count = sum(
+    earlier, later = (
         sums[..., (steps + window - back).clip(0, width)] - sums[..., (steps - back).clip(0)]
         for back in (window // 2, (window - 1) // 2)
     )
+    total, count = earlier + later
     smooth = carried_forward(total / np.where(count > 0, count, np.nan))
     high = np.maximum(width - 1 - window // 2, (first + width) // 2)
     low = np.minimum(first + window // 2, high)

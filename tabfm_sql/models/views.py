@@ -65,7 +65,7 @@ def _fit(fit: Fit, view: View, draws: int, seed: int, data: TrainingSet) -> Pred
         shuffled = np.random.default_rng(seed).permutation(len(data))
         turn, sizes = rank_within(group[shuffled]), np.bincount(group)[group[shuffled]]
         samples = [
-            np.sort(shuffled[turn == draw % sizes]) for draw in range(min(draws, sizes.max()))
+            np.sort(shuffled[turn == draw % sizes]) for draw in range(min(draws, int(sizes.max())))
         ]
         if _are_copies(data, samples[0], group):
             del samples[1:]

@@ -19,12 +19,12 @@ class Columns(NamedTuple):
 
 def observe(rng: Generator, values: Floats, mostly_plain: bool = False) -> Columns:
     """Each table has its own mix of categories, flags, counts, skew and missing cells."""
-    width = values.shape[1]
+    width: int = values.shape[1]
     share = pick(rng, {0.0: 0.3, rng.random() * 0.6: 0.4, rng.random(): 0.23, 1.0: 0.07})
     mix = rng.dirichlet([1.3, 1, 0.5, 0.4, 0.4, 0.3, 0.2, 0.15])
     if mostly_plain:
         share, mix = share * 0.15, 0.15 * mix + [0.6, 0.25, 0, 0, 0, 0, 0, 0]
-    is_category = np.less(rng.random(width), share)
+    is_category = rng.random(width) < share
     kinds = dict(zip(NUMBERS, mix, strict=True))
     levels = int(rng.integers(2, 7)) if rng.random() < 0.2 else None  # as in a survey
     shown, effects = np.empty((2, width, len(values)))

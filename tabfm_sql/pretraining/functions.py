@@ -7,14 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
 from tabfm_sql.data.arrays import Floats, Ints
-
-T = TypeVar("T")
 
 ACTIVATIONS = (np.tanh, np.abs, np.sin, lambda z: np.maximum(z, 0), lambda z: np.exp(-z * z))
 
@@ -23,7 +20,7 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
     return low * math.exp(rng.random() * math.log(high / low))
 
 
-def pick(rng: Generator, shares: Mapping[T, float]) -> T:
+def pick[T](rng: Generator, shares: Mapping[T, float]) -> T:
     left = rng.random() * sum(shares.values())
     for choice, share in shares.items():
         if (left := left - share) <= 0:

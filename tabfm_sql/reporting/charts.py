@@ -123,7 +123,7 @@ def _confusion(pairs: list[tuple[str, str, int]]) -> Chart:
     axes.invert_yaxis()
     axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    for row, column in np.argwhere(counts):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.6 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
     return _chart(axes, "Confusion matrix", "Rows by their actual and their predicted class.")

@@ -13,13 +13,11 @@ from concurrent.futures import Future
 from copy import copy
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tabfm_sql.runtime.cancellation import POLL_SECONDS, current_job
 from tabfm_sql.runtime.memory import return_freed_blocks
 from tabfm_sql.runtime.threads import WORKERS
-
-T = TypeVar("T")
 
 JOBS_AT_ONCE = 12  # each holds its context, whatever the size of the cache
 SMALL_ROWS = 256  # with more, a context fills a pass of the network by itself
@@ -37,7 +35,7 @@ def is_together() -> bool:
     return getattr(_thread, "calls", None) is not None
 
 
-def batched(answer_all: Callable[[list[Any]], list[T]], kind: Hashable, request: Any) -> T:
+def batched[T](answer_all: Callable[[list[Any]], list[T]], kind: Hashable, request: Any) -> T:
     """The answer to ``request``. ``answer_all`` gets it among others of the same ``kind``."""
     if not is_together():
         return answer_all([request])[0]
@@ -45,7 +43,7 @@ def batched(answer_all: Callable[[list[Any]], list[T]], kind: Hashable, request:
     return call.answer.result()
 
 
-def together(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+def together[T](work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """``work`` for each item. It raises the error of the first item that has one."""
     if len(items) < 2 or is_together():
         return [work(item) for item in items]

@@ -5,15 +5,13 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tabfm_sql import settings
 from tabfm_sql.runtime import memory
 from tabfm_sql.runtime.cancellation import POLL_SECONDS, check_cancelled
 from tabfm_sql.runtime.fork import after_fork
 from tabfm_sql.runtime.sizes import Shared, deep_size
-
-T = TypeVar("T")
 
 _DEFAULT_SIZE = memory.free_bytes() // 4
 
@@ -47,7 +45,7 @@ class Cache(Shared):
         self._lock = threading.RLock()  # held only for bookkeeping, never during a build
         self._building: dict[tuple[Hashable, Hashable], threading.Event] = {}
 
-    def get(self, key: Hashable, build: Callable[[], T], part: Hashable = None) -> T:
+    def get[T](self, key: Hashable, build: Callable[[], T], part: Hashable = None) -> T:
         """The parts of one key are needed together, so they count as one entry.
 
         Of the threads that want the same part, one builds it and the others wait.

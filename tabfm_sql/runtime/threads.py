@@ -13,12 +13,10 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from tabfm_sql.runtime.cancellation import Job, current_job, interrupt, working_on
 from tabfm_sql.runtime.fork import after_fork
-
-T = TypeVar("T")
 
 
 class _ThreadPool:
@@ -37,7 +35,7 @@ class _ThreadPool:
         self._threads = 0
         self._lock = threading.Lock()
 
-    def submit(self, job: Job | None, work: Callable[[], T]) -> Future[T]:
+    def submit[T](self, job: Job | None, work: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         with self._lock:
             if self._threads < min(len(self._unfinished) + 1, self._max_threads):
@@ -77,7 +75,7 @@ WORKERS = _ThreadPool(math.inf)
 _DEVICE_THREAD = _ThreadPool(1)
 
 
-def parallel_map(work: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+def parallel_map[T](work: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
     """``work`` for each item, on up to that many threads of the current job."""
     if min(threads, len(items)) <= 1:
         return [work(item) for item in items]
@@ -95,7 +93,7 @@ def parallel_map(work: Callable[[Any], T], items: Sequence[Any], threads: int) -
     return [results[at] for at in range(len(items))]
 
 
-def on_device_thread(work: Callable[..., T], *arguments: Any) -> T:
+def on_device_thread[T](work: Callable[..., T], *arguments: Any) -> T:
     """``work`` on the one thread that runs the network, which is thus the device's lock.
 
     OpenMP gives each thread that uses it a team of helpers. Once there are more helpers than cores,

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import wait
 from contextlib import suppress
-from typing import TypeVar
 
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime import ctrl_c, progress
@@ -27,8 +26,6 @@ from tabfm_sql.runtime.cancellation import (
 from tabfm_sql.runtime.fork import ProcessLock
 from tabfm_sql.runtime.threads import WORKERS
 
-T = TypeVar("T")
-
 GRACE_SECONDS = 0.5  # for cancelled work to notice, before it is left to end by itself
 BRIEF_SECONDS = 0.02
 IDLE_SECONDS = 1.0  # DuckDB does not say when a statement ends, so a pause this long counts as that
@@ -38,7 +35,7 @@ _lock = ProcessLock()
 _idle_since = -math.inf
 
 
-def watched(work: Callable[[], T], new_statement: bool = False, job: Job | None = None) -> T:
+def watched[T](work: Callable[[], T], new_statement: bool = False, job: Job | None = None) -> T:
     """``work()``, with progress shown. Raises TabFMError if the user interrupts it."""
     job, futures = job or Job(), []
     try:
@@ -64,7 +61,7 @@ def watched(work: Callable[[], T], new_statement: bool = False, job: Job | None 
     return futures.pop().result()
 
 
-def watched_unless_brief(work: Callable[[], T], series: Hashable) -> T:
+def watched_unless_brief[T](work: Callable[[], T], series: Hashable) -> T:
     """For one of a series of like calls, which can be done twice.
 
     After a brief one, the next few run on this thread, since handing them over would add a sixth to

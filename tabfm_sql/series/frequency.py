@@ -112,9 +112,11 @@ class Grid:
         """The wall clock at each step."""
         frequency = self.frequency
         if frequency.months:
-            first = _days(np.array(self.origin)).astype("datetime64[M]") + steps * frequency.months
-            last_days = (first + 1).astype("datetime64[D]") - 1
-            days = np.minimum(first.astype("datetime64[D]") + self.day - 1, last_days)
+            month, day = np.timedelta64(1, "M"), np.timedelta64(1, "D")
+            origin = _days(np.array(self.origin)).astype("datetime64[M]")
+            first = origin + steps * frequency.months * month
+            last_days = (first + month).astype("datetime64[D]") - day
+            days = np.minimum(first.astype("datetime64[D]") + (self.day - 1) * day, last_days)
             if self.skips_weekends:
                 days = np.busday_offset(days, 0, "forward" if self.day == 1 else "backward")
             return np.asarray(days.astype(np.float64) * DAY + self.origin % DAY)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TypeVar
 
 from tabfm_sql.cleaning.sample import Keep, Sample
 from tabfm_sql.context.partitions import Key
@@ -17,8 +16,6 @@ from tabfm_sql.runtime.cache import Cache
 from tabfm_sql.runtime.progress import add_rows, notify
 from tabfm_sql.tasks.call import Call, ReadBatch, Row, ScoreBatch
 
-T = TypeVar("T")
-
 # The added columns for some rows of one partition. It is also given a way to tell the user things.
 Clean = Callable[[Sample, Frame, Keep, Callable[[str], None]], Row]
 
@@ -29,7 +26,7 @@ def by_partition(call: Call, clean: Clean, is_for_anomalies: bool) -> ScoreBatch
     kept, notify_once = Cache(), cache(notify)
 
     def score_partition(key: Key, rows: Ints, read: ReadBatch) -> Row:
-        def keep(name: object, build: Callable[[], T]) -> T:
+        def keep[T](name: object, build: Callable[[], T]) -> T:
             return kept.get(key, build, part=name)
 
         sample = keep("sample", lambda: Sample(model, partitions.rows(key), is_for_anomalies))

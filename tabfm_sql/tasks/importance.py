@@ -88,7 +88,8 @@ def _measure(
 
 def _is_lopsided(pool: Pool) -> bool:
     target = pool.target
-    return target.is_classification and target.outputs <= 10 and target.mean().min() < RARE_SHARE
+    has_few_classes = target.is_classification and target.outputs <= 10
+    return has_few_classes and bool(target.mean().min() < RARE_SHARE)
 
 
 def _growth(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import time
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from tabfm_sql.errors import TabFMError
 from tabfm_sql.runtime.cancellation import work_for
@@ -17,19 +17,18 @@ from tabfm_sql.runtime.fork import ProcessLock
 
 IDLE_SECONDS = 3600
 
-T = TypeVar("T")
 _every: list[Handles[Any]] = []
 
 
 @dataclass
-class _Held(Generic[T]):
+class _Held[T]:
     value: T
     connection: str
     statement: str
     used_at: float
 
 
-class Handles(Generic[T]):
+class Handles[T]:
     def __init__(self) -> None:
         self._held: dict[int, _Held[T]] = {}
         self._numbers = itertools.count()

@@ -37,7 +37,7 @@ class Interactions(Native):
             self._means.append((at, keys, others, sums / np.bincount(group)[:, None]))
         known = (column[~np.isnan(column)] for column in self._made(x).T)
         ends = [np.quantile(each, [TAIL, 1 - TAIL]) if len(each) else [0, 0] for each in known]
-        self._ends = np.reshape(ends, (-1, 2)).T
+        self._ends = np.array(ends, float).reshape(-1, 2).T
         super().__init__(self._widened(context))
 
     def __call__(self, inputs: Inputs) -> NDArray[np.float32]:

@@ -34,6 +34,6 @@ class DenseSingles(Dense):
 def _fit(data: TrainingSet) -> Predictor:
     from sklearn.linear_model import LogisticRegression  # slow to import
 
-    line = LogisticRegression(C=1 / PENALTY, max_iter=STEPS)
+    line = LogisticRegression(alpha=PENALTY, max_iter=STEPS)
     with warnings.catch_warnings(action="ignore"):  # that it stopped short of the optimum
         return EstimatorPredictor(line, DenseSingles(data.inputs), data)

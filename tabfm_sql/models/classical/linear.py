@@ -27,7 +27,7 @@ def _fit(penalty: float, data: TrainingSet) -> Predictor:
 
     line = Ridge(penalty)
     if data.target.is_classification:
-        line = LogisticRegression(C=1 / penalty, solver="newton-cg")
+        line = LogisticRegression(alpha=penalty, solver="newton-cg")
     with warnings.catch_warnings(action="ignore"):  # of few rows to a class, or a slow last step
         return EstimatorPredictor(line, Dense(data.inputs, ranks=True), data)
 

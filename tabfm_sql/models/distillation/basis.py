@@ -55,8 +55,8 @@ class Basis:
         """[columns, rows]: each number's distance from its median, in deviations."""
         with np.errstate(over="ignore"):
             z = np.subtract(x.T, self._median, order="C")
-            z = np.multiply(z, self._unit, out=z).astype(np.float32)
-        return z.clip(-1e30, 1e30, z)
+            singles = np.multiply(z, self._unit, out=z).astype(np.float32)
+        return singles.clip(-1e30, 1e30, singles)
 
     def __call__(self, z: Singles) -> Singles:
         """[features, rows], of which the last is 1. Each gap in ``z`` is filled with 0."""

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 @cache
@@ -18,7 +16,7 @@ def _capture_stream(gpu: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(gpu)
 
 
-class CudaGraph(Generic[T]):
+class CudaGraph[T]:
     """``work``, always on tensors of the same shapes. It runs on the current CUDA stream.
 
     Each replay writes its result over the last. Recordings that share a memory ``pool`` must share

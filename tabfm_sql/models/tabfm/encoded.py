@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,8 +26,6 @@ from tabfm_sql.models.tabfm.stacking import encode_stacked, score_stacked, simil
 from tabfm_sql.runtime import memory
 from tabfm_sql.runtime.batching import SMALL_ROWS, batched, is_together
 from tabfm_sql.runtime.threads import on_device_thread
-
-T = TypeVar("T")
 
 UNCHECKED_BYTES = 4 * 10**6  # a CPU encodes a context this small without asking how much is free
 # Members and query rows are batched until one tensor of their cells has this many numbers.
@@ -143,7 +140,7 @@ class _Pass:
         first = requests[0][0]
         return first._in_groups(score, [x.shape for _, x in requests])
 
-    def _in_groups(self, work: Callable[[list[int]], list[T]], shapes: list[tuple]) -> list[T]:
+    def _in_groups[T](self, work: Callable[[list[int]], list[T]], shapes: list[tuple]) -> list[T]:
         def run() -> list[T]:
             found: dict[int, T] = {}
             most = self._batch_rows // STACKS_PER_BATCH // self._divisor
@@ -181,11 +178,11 @@ class _Pass:
     def _score(self, x: Tensor) -> Tensor:
         return _score_all(self._network, self.memories, self._batch_rows // self._divisor, x)
 
-    def _run(self, work: Callable[[], T]) -> T:
+    def _run[T](self, work: Callable[[], T]) -> T:
         """DuckDB scores several batches at once, but one pass of the network uses every core."""
         return on_device_thread(self._fitted_to_memory, work)
 
-    def _fitted_to_memory(self, work: Callable[[], T]) -> T:
+    def _fitted_to_memory[T](self, work: Callable[[], T]) -> T:
         """Running out of GPU memory leads to smaller tiles."""
         on_device = nullcontext() if self._device == HOST else torch.cuda.device(self._device)
         with torch.inference_mode(), on_device:

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -25,8 +25,6 @@ from tabfm_sql.models.tabfm.blocks import MLP, Block, KeysValues, Norm
 from tabfm_sql.models.tabfm.config import Config
 from tabfm_sql.models.tabfm.ops import tiled
 from tabfm_sql.runtime.sizes import Shared
-
-B = TypeVar("B", bound=nn.Module)
 
 
 @dataclass
@@ -135,7 +133,7 @@ class CellEmbedder(nn.Module):
         return torch.baddbmm(torch.baddbmm(bias, angles.sin(), of_sin), angles.cos(), of_cos)
 
 
-class Stack(nn.Module, Generic[B]):
+class Stack[B: nn.Module](nn.Module):
     """Blocks, under the names that a checkpoint has for them."""
 
     rope: Rotary  # in the row stages only
