@@ -90,8 +90,9 @@ def _compile() -> bytes:
     if not libpython:
         raise TabFMError(
             f"The shell needs Python's shared library, and {sys.executable} has none. Run "
-            f"`apt install libpython3.{sys.version_info.minor}` or `dnf install python3-libs`, or "
-            f"use a Python that was built with --enable-shared. {_WITHOUT_SHELL}"
+            f"`apt install libpython3.{sys.version_info.minor}`, `dnf install python3-libs` or "
+            "`conda install libpython`, or use a Python that was built with --enable-shared. "
+            f"{_WITHOUT_SHELL}"
         )
     paths = [f"-DLIBPYTHON={c_string(libpython)}", f"-DINTERPRETER={c_string(sys.executable)}"]
     with tempfile.TemporaryDirectory() as folder:
